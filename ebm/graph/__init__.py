@@ -1,0 +1,1 @@
+"""Unit types, energy terms and the model that holds them."""

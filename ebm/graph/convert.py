@@ -1,0 +1,202 @@
+"""Models to and from Ising, QUBO and NetworkX form."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ebm.graph import wiring
+from ebm.graph.checks import Array, finite_copy, numeric
+from ebm.graph.factors import Factor
+from ebm.graph.terms import Bias, Block, Couplings, Edges
+from ebm.graph.units import Gaussian, TwoValued, Unit
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+    from ebm.graph.model import Model
+
+
+def biases(model: Model) -> Array:
+    """The bias of every feature."""
+    bias = np.zeros(model.n_features)
+    for part in model.parts(Bias):
+        bias[part.columns] += part.parameters.ravel()
+    return bias
+
+
+def couplings(model: Model) -> sp.coo_array:
+    """The weights between features as an upper triangle, with zero-weight edges kept."""
+    listed = [part.pairs() for part in model.parts(Couplings)] or [Edges([], [], []).pairs()]
+    first, second, weights = map(np.concatenate, zip(*listed, strict=True))
+    return _upper_triangle(first, second, weights, model.n_features)
+
+
+def _upper_triangle(first: Array, second: Array, values: Array, n: int) -> sp.coo_array:
+    ends = np.minimum(first, second), np.maximum(first, second)
+    # The way through CSR adds up repeated entries.
+    return sp.coo_array((values, ends), shape=(n, n)).tocsr().tocoo()
+
+
+def from_costs(model: Model, units: TwoValued, linear: Any, quadratic: Any) -> Model:
+    """Fill an empty model so that its energy is the cost. A QUBO has no `linear` part."""
+    name = "Q" if linear is None else "J"
+    labels, costs, (first, second, values) = _coefficients(name, linear, quadratic)
+    diagonal = first == second
+    if linear is None:
+        costs = np.bincount(first[diagonal], values[diagonal], len(labels))
+    elif diagonal.any():
+        label = labels[first[diagonal][0]]
+        raise ValueError(f"J has the diagonal entry ({label!r}, {label!r}), which joins a spin to itself")
+    if not len(labels):
+        raise ValueError(f"{name} names no variables")
+    group = model.add_units("x" if linear is None else "s", labels, units, bias=0.0 - costs)
+    upper = _upper_triangle(first[~diagonal], second[~diagonal], 0.0 - values[~diagonal], len(labels))
+    if len(labels) > 2 and upper.nnz == len(labels) * (len(labels) - 1) // 2:
+        half = upper.toarray()
+        model.add_term(Block(group.columns, group.columns, half + half.T))
+    elif upper.nnz:
+        model.add_term(Edges(upper.row, upper.col, upper.data))
+    return model
+
+
+def _coefficients(name: str, linear: Any, quadratic: Any) -> tuple[Any, Array, tuple[Array, Array, Array]]:
+    """The labels, the linear costs and the quadratic entries, from dicts, arrays or a mix."""
+    if not isinstance(quadratic, Mapping):
+        matrix = sp.coo_array(quadratic if sp.issparse(quadratic) else _square(name, quadratic))
+        n = _square(name, matrix).shape[0]
+        stored = (matrix.row != matrix.col) | (matrix.data != 0)
+        entries = matrix.row[stored], matrix.col[stored], finite_copy(name, matrix.data[stored])
+        if isinstance(linear, Mapping):
+            if strangers := linear.keys() - range(n):
+                raise ValueError(f"h names {strangers.pop()!r}, but J is a matrix over 0 to {n - 1}")
+            linear = [linear.get(unit, 0.0) for unit in range(n)]
+        return range(n), finite_copy("h", 0.0 if linear is None else linear, (n,)), entries
+
+    if not isinstance(linear, Mapping):
+        linear = {} if linear is None else dict(enumerate(np.atleast_1d(numeric("h", linear))))
+    index = {label: unit for unit, label in enumerate(linear)}
+    for key in quadratic:
+        if not (isinstance(key, tuple) and len(key) == 2):
+            raise ValueError(f"The keys of {name} must be pairs of labels, not {key!r}")
+    ends = np.array(
+        [index.setdefault(label, len(index)) for key in quadratic for label in key], dtype=np.int64
+    )
+    costs = np.zeros(len(index))
+    costs[: len(linear)] = _finite_values("h", linear)
+    return list(index), costs, (ends[::2], ends[1::2], _finite_values(name, quadratic))
+
+
+def _square(name: str, matrix: Any) -> Any:
+    matrix = matrix if sp.issparse(matrix) else numeric(name, matrix).astype(np.float64)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"{name} must be a square matrix or a dict, not of shape {matrix.shape}")
+    return matrix
+
+
+def _finite_values(name: str, costs: Mapping[Any, float]) -> Array:
+    values = numeric(name, list(costs.values())).astype(np.float64)
+    if not np.isfinite(values).all():
+        key = list(costs)[np.isfinite(values).argmin()]
+        raise ValueError(f"{name} must be finite, but {name}[{key!r}] is {costs[key]}")
+    return values
+
+
+def change_of_values(model: Model, low: int) -> tuple[Array, Array]:
+    """(scale, shift) with x = scale * y + shift, where y is 1 or `low` for each two-valued unit."""
+    scale, shift = np.ones(model.n_features), np.zeros(model.n_features)
+    for group in model.groups.values():
+        if isinstance(group.units, TwoValued):
+            scale[group.columns] = (1 - group.units.low) / (1 - low)
+            shift[group.columns] = 1 - scale[group.columns]
+    return scale, shift
+
+
+def to_costs(model: Model, units: TwoValued) -> tuple[dict[Any, float], dict[tuple[Any, Any], float], float]:
+    """The linear and quadratic costs, and the offset, of the model written over `units`."""
+    if model.parts(Factor) or not all(isinstance(g.units, TwoValued) for g in model.groups.values()):
+        raise ValueError("Only a model of binary and spin units without factors has an Ising or QUBO form")
+    scale, shift = change_of_values(model, units.low)
+    bias, upper, labels = biases(model), couplings(model), model.labels
+    pull = (upper + upper.T) @ shift
+    linear = 0.0 - scale * (bias + pull)
+    quadratic = 0.0 - upper.data * scale[upper.row] * scale[upper.col]
+    edges = [(labels[a], labels[b]) for a, b in zip(upper.row, upper.col, strict=True)]
+    return (
+        dict(zip(labels, linear.tolist(), strict=True)),
+        dict(zip(edges, quadratic.tolist(), strict=True)),
+        float(model.offset - shift @ (bias + pull / 2)),
+    )
+
+
+def from_networkx(model: Model, graph: nx.Graph, default_units: Unit) -> Model:
+    """Fill an empty model from a graph."""
+    from ebm.graph.model import Declaration
+
+    if graph.is_directed() or graph.is_multigraph():
+        raise ValueError("The graph must be undirected, without parallel edges; try networkx.Graph(graph)")
+    if not len(graph):
+        raise ValueError("The graph has no nodes")
+    members: dict[tuple[bool, Any], list[tuple[int, Hashable, Any, Unit]]] = defaultdict(list)
+    for position, (label, node) in enumerate(graph.nodes(data=True)):
+        units = node.get("units", default_units)
+        kind = Gaussian if isinstance(units, Gaussian) else units
+        members[bool(node.get("hidden", False)), kind].append((position, label, node.get("bias", 0.0), units))
+    declarations: list[Declaration] = []
+    for number, ((hidden, units), nodes) in enumerate(members.items()):
+        positions, labels, bias, types = zip(*nodes, strict=True)
+        if units is Gaussian:
+            units = Gaussian([own.variance.item() for own in types])
+        if getattr(units, "width", 1) > 1:
+            bias = tuple(np.broadcast_to(own, units.width) for own in bias)
+        name = "hidden" if hidden else "visible"
+        name += f" {number}" * any(name == declared.name for declared in declarations)
+        declarations.append(Declaration(name, units, hidden, np.array(positions), labels, bias))
+    model.declare(declarations)
+
+    widths, by_shape = np.diff(model.starts).tolist(), defaultdict(list)
+    for a, b, weight in graph.edges(data="weight", default=1.0):
+        first, second = model.index(a), model.index(b)
+        by_shape[widths[first], widths[second], getattr(weight, "ndim", 0)].append((first, second, weight))
+    for edges in by_shape.values():
+        firsts, seconds, weights = zip(*edges, strict=True)
+        model.add_term(wiring.between_units(model, np.array(firsts), np.array(seconds), weights))
+    for factor, scopes in graph.graph.get("factors", ()):
+        if hasattr(factor, "function"):
+            model.add_factor(factor.function, scopes, factor.parameters, name=factor.name)
+        else:
+            model.add_factor(factor.table, scopes, name=factor.name)
+    return model
+
+
+def to_networkx(model: Model) -> nx.Graph:
+    import networkx as nx
+
+    labels, unit_of, starts = model.labels, model.unit_of, model.starts
+    graph = nx.Graph(offset=model.offset)
+    graph.add_nodes_from(labels)
+    for group in model.groups.values():
+        for position, (label, bias) in enumerate(zip(group, group.bias.parameters.tolist(), strict=True)):
+            units = Gaussian(group.variance.parameters[position]) if group.variance else group.units
+            graph.nodes[label].update(bias=bias, hidden=group.hidden, units=units)
+
+    upper, widths = couplings(model), np.diff(starts).tolist()
+    weights: dict[tuple[int, int], Any] = {}
+    entries = (unit_of[upper.row], unit_of[upper.col], upper.row, upper.col, upper.data)
+    for a, b, row, column, weight in zip(*(array.tolist() for array in entries), strict=True):
+        if widths[a] == widths[b] == 1:
+            weights[a, b] = weight
+        else:
+            matrix = weights.setdefault((a, b), np.zeros((widths[a], widths[b])).squeeze())
+            matrix.reshape(widths[a], widths[b])[row - starts[a], column - starts[b]] = weight
+    graph.add_weighted_edges_from((labels[a], labels[b], weight) for (a, b), weight in weights.items())
+    if factors := model.copy().parts(Factor):
+        graph.graph["factors"] = [
+            (factor, [tuple(labels[unit] for unit in scope) for scope in unit_of[factor.columns]])
+            for factor in factors
+        ]
+    return graph

@@ -1,0 +1,1 @@
+"""The classic machines, each a few lines over the graph layer."""

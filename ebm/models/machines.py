@@ -1,0 +1,94 @@
+"""The fully connected and the restricted Boltzmann machine."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ebm.graph.checks import Array, finite_copy, whole_number
+from ebm.graph.model import Model
+from ebm.graph.terms import Block
+from ebm.graph.units import Binary, Unit
+
+BINARY = Binary()
+
+
+class BoltzmannMachine(Model):
+    """Every unit joined to every other, hidden to hidden included. Groups: "v" and "h".
+
+    `n_visible` is a count, or the visible units' labels. All parameters start at zero.
+
+    >>> BoltzmannMachine(3, 2)
+    <BoltzmannMachine 'v': 3 visible Binary(), 'h': 2 hidden Binary(); 10 weights>
+    """
+
+    def __init__(self, n_visible: int | Iterable[Hashable], n_hidden: int = 0, units: Unit = BINARY) -> None:
+        super().__init__()
+        visible = self.add_units("v", n_visible, units)
+        self.connect(visible)
+        if whole_number("n_hidden", n_hidden, least=0):
+            hidden = self.add_units("h", n_hidden, units, hidden=True)
+            self.connect(visible, hidden)
+            self.connect(hidden)
+
+
+class RBM(Model):
+    """Visible units joined to hidden ones, and to nothing else. Groups: "v" and "h".
+
+    ``E(v, h) = -visible_bias @ v - hidden_bias @ h - v @ weights @ h``
+
+    `n_visible` is a count, or the visible units' labels. All parameters start at zero.
+
+    >>> RBM.from_arrays([[3.0]], [-1.0], [-2.0]).energy([[1, 0], [1, 1]])
+    array([1., 0.])
+    """
+
+    def __init__(
+        self,
+        n_visible: int | Iterable[Hashable],
+        n_hidden: int,
+        visible_units: Unit = BINARY,
+        hidden_units: Unit = BINARY,
+    ) -> None:
+        super().__init__()
+        visible = self.add_units("v", n_visible, visible_units)
+        self.connect(visible, self.add_units("h", n_hidden, hidden_units, hidden=True))
+
+    @classmethod
+    def from_arrays(cls, weights: ArrayLike, visible_bias: ArrayLike, hidden_bias: ArrayLike) -> RBM:
+        """A binary RBM with copies of these parameters. `weights` is (n_visible, n_hidden)."""
+        matrix = finite_copy("weights", weights)
+        if matrix.ndim != 2:
+            raise ValueError(f"weights must have shape (n_visible, n_hidden), not {matrix.shape}")
+        rbm = cls(*matrix.shape)
+        rbm.weights = matrix
+        rbm.visible_bias = finite_copy("visible_bias", np.squeeze(visible_bias), matrix.shape[:1])
+        rbm.hidden_bias = finite_copy("hidden_bias", np.squeeze(hidden_bias), matrix.shape[1:])
+        return rbm
+
+    @property
+    def weights(self) -> Array:
+        """The live (visible features, hidden features) matrix."""
+        return self.parts(Block)[0].parameters
+
+    @weights.setter
+    def weights(self, values: ArrayLike) -> None:
+        self.parts(Block)[0].parameters = values
+
+    @property
+    def visible_bias(self) -> Array:
+        return self.groups["v"].bias.parameters
+
+    @visible_bias.setter
+    def visible_bias(self, values: ArrayLike) -> None:
+        self.groups["v"].bias.parameters = values
+
+    @property
+    def hidden_bias(self) -> Array:
+        return self.groups["h"].bias.parameters
+
+    @hidden_bias.setter
+    def hidden_bias(self, values: ArrayLike) -> None:
+        self.groups["h"].bias.parameters = values
