@@ -1,0 +1,1 @@
+"""Files: saved models, the field's problem formats, and tables of data."""

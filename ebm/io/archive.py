@@ -1,0 +1,45 @@
+"""Save a model to a file, and load it again."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ebm.graph.model import Model
+from ebm.io import container
+from ebm.io.atomic import FilePath
+from ebm.io.decode import decode_model
+from ebm.io.encode import encode_model
+
+
+def save(model: Model, path: FilePath) -> None:
+    """Write the whole model to `path`. An earlier file there survives any failure.
+
+    Labels must be strings, numbers or nested tuples of them.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(Model.from_qubo([[-3, 4], [0, -1]]), f"{folder}/model.ebm")
+    ...     load(f"{folder}/model.ebm").energy([1, 0])
+    -3.0
+    """
+    container.write(path, {"model": encode_model(model)})
+
+
+def load(path: FilePath, functions: Mapping[str, Any] | None = None) -> Model:
+    """The model that `save` wrote. A file holds no code, and loading runs none from it.
+
+    `functions` supplies your own code by name: a factor's function under the factor's name, and
+    an instance of your `Unit` or `Term` subclass under its class name. If one is needed and
+    missing, the error lists the names. A function of few discrete units may be left out; its
+    factor then loads as a frozen table with the same energy.
+    """
+    if not isinstance(functions, Mapping | None):
+        raise TypeError(f"functions must map names to objects, such as {{'f': f}}, not {functions!r}")
+    sections = container.read(path)
+    try:
+        return decode_model(sections["model"], functions or {})
+    except ValueError as error:
+        raise ValueError(f"Cannot load {path}: {error}") from error
+    except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise ValueError(f"{path} is damaged: its description of the model fails with {error!r}") from error
