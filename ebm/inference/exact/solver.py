@@ -1,0 +1,151 @@
+"""Exact answers for one model, with the plans kept as its parameters change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ebm.graph.checks import Array, whole_number
+from ebm.graph.model import Model
+from ebm.graph.states import as_clamp, as_data, with_hidden
+from ebm.graph.terms import row_chunks
+from ebm.inference.exact.planner import MAX_BYTES, MAX_SECONDS, Choice, Job, Planner
+from ebm.inference.exact.snapshot import Snapshot
+from ebm.inference.exact.structure import Method, Task
+from ebm.inference.exact.tally import Tally
+
+
+class GroundState(NamedTuple):
+    """A state (n_units,) of least energy, and that energy; for a batch, one of each per row."""
+
+    state: Array
+    energy: Any
+
+
+class Solver:
+    """The functions of `ebm.exact` for one model. Every call reads its current parameters.
+
+    `only` allows a single method: "enumeration", "summing out" or "elimination".
+
+    >>> import ebm
+    >>> rbm = ebm.RBM(3, 2)
+    >>> solver = Solver(rbm)
+    >>> for _ in range(100):
+    ...     value, slopes = solver.log_likelihood_and_gradient([[1, 0, 1]])
+    ...     for term, slope in zip(rbm.terms, slopes):
+    ...         term.parameters += slope
+    >>> round(value, 1)
+    -0.0
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        max_seconds: float = MAX_SECONDS,
+        max_bytes: float = MAX_BYTES,
+        only: str | None = None,
+    ) -> None:
+        self.model = model
+        self._planner = Planner(model, max_seconds, max_bytes, only)
+
+    def method(self, clamp: Any = None, *, task: Task = "log_partition") -> Choice:
+        """See `ebm.exact.method`."""
+        self.model.validate()
+        jobs = self._planner.jobs(np.isnan(np.atleast_2d(as_clamp(self.model, clamp))), task)
+        return Choice(max(jobs, key=lambda job: job.seconds).method.name, sum(job.seconds for job in jobs))
+
+    def log_partition(self, *, beta: float = 1.0, clamp: Any = None) -> Any:
+        """See `ebm.exact.log_partition`."""
+        snapshot, held = Snapshot(self.model, beta), as_clamp(self.model, clamp)
+        rows = np.atleast_2d(held)
+        log_z = np.empty(len(rows))
+        for method, some in _batches(self._planner.jobs(np.isnan(rows), "log_partition")):
+            log_z[some] = method.log_partition(snapshot, rows[some])
+        _require_allowed(log_z > -np.inf, held)
+        return log_z if held.ndim == 2 else float(log_z[0])
+
+    def marginals(self, *, beta: float = 1.0, clamp: Any = None) -> Array:
+        """See `ebm.exact.marginals`."""
+        snapshot, held = Snapshot(self.model, beta), as_clamp(self.model, clamp)
+        rows = np.atleast_2d(held)
+        log_z, means = np.empty(len(rows)), np.empty((len(rows), self.model.n_features))
+        for method, some in _batches(self._planner.jobs(np.isnan(rows), "marginals")):
+            log_z[some], means[some] = method.marginals(snapshot, rows[some], None)
+        _require_allowed(log_z > -np.inf, held)
+        # Clamped features come out as value times total probability, which rounding can blur.
+        np.copyto(means, self.model.features(rows), where=~np.isnan(rows)[:, self.model.unit_of])
+        return means if held.ndim == 2 else means[0]
+
+    def sample(self, n_samples: int, *, beta: float = 1.0, clamp: Any = None, seed: Any = None) -> Array:
+        """See `ebm.exact.sample`."""
+        return self._draw(whole_number("n_samples", n_samples), beta, clamp, np.random.default_rng(seed))
+
+    def ground_state(self, *, clamp: Any = None) -> GroundState:
+        """See `ebm.exact.ground_state`."""
+        state = self._draw(1, 1.0, clamp, None)[..., 0, :]
+        return GroundState(state, self.model.energy(state))
+
+    def log_likelihood(self, data: Any, *, beta: float = 1.0) -> Array:
+        """See `ebm.exact.log_likelihood`."""
+        snapshot, rows = Snapshot(self.model, beta), as_data(self.model, data)
+        jobs = self._planner.jobs(self._unknown(rows), "log_partition")
+        values = np.full(len(rows), -self.log_partition(beta=beta))
+        for method, some in _batches(jobs):
+            values[some] += method.log_partition(snapshot, with_hidden(self.model, rows[some]))
+        return values
+
+    def gradient(self, data: Any, *, beta: float = 1.0) -> list[Array]:
+        """See `ebm.exact.gradient`."""
+        return self.log_likelihood_and_gradient(data, beta=beta)[1]
+
+    def log_likelihood_and_gradient(self, data: Any, *, beta: float = 1.0) -> tuple[float, list[Array]]:
+        """The mean log-likelihood and its gradient, for the price of the gradient."""
+        snapshot, rows = Snapshot(self.model, beta), as_data(self.model, data)
+        nothing = as_clamp(self.model, None)
+        [everything] = self._planner.jobs(np.isnan(nothing)[None], "marginals")
+        jobs = self._planner.jobs(self._unknown(rows), "marginals")
+        expected, seen, values = Tally(snapshot), Tally(snapshot), np.empty(len(rows))
+        log_z, _ = everything.method.marginals(snapshot, nothing[None], expected)
+        _require_allowed(log_z > -np.inf, nothing)
+        for method, some in _batches(jobs):
+            values[some], _ = method.marginals(snapshot, with_hidden(self.model, rows[some]), seen)
+        if values.min() == -np.inf:
+            raise ValueError(f"The model forbids row {values.argmin()} of the data, so there is no gradient")
+        pairs = zip(expected.gradient(), seen.gradient(), strict=True)
+        return float(values.mean() - log_z[0]), [beta * (free - held / len(rows)) for free, held in pairs]
+
+    def _unknown(self, data: Array) -> Array:
+        """Which units are hidden or missing in each row."""
+        hidden = self.model.hidden
+        unknown = np.tile(hidden, (len(data), 1))
+        if data.dtype.kind == "f" and (missing := np.isnan(data)).any():
+            unknown[:, ~hidden] = missing
+        return unknown
+
+    def _draw(self, n_samples: int, beta: float, clamp: Any, rng: np.random.Generator | None) -> Array:
+        snapshot, held = Snapshot(self.model, beta), as_clamp(self.model, clamp)
+        rows = np.atleast_2d(held)
+        jobs = self._planner.jobs(np.isnan(rows), "ground_state" if rng is None else "sample")
+        allowed = np.empty(len(rows), dtype=bool)
+        states = np.empty((len(rows), n_samples, self.model.n_units), dtype=self.model.state_dtype)
+        for method, some in _batches(jobs):
+            allowed[some], states[some] = method.draw(snapshot, rows[some], n_samples, rng)
+        _require_allowed(allowed, held)
+        return states if held.ndim == 2 else states[0]
+
+
+def _batches(jobs: list[Job]) -> Iterator[tuple[Method, Array]]:
+    for method, rows, _ in jobs:
+        for run in row_chunks(rows.size, method.entries_per_row):
+            yield method, rows[run]
+
+
+def _require_allowed(allowed: Array, clamp: Array) -> None:
+    if allowed.all():
+        return
+    which = f"row {allowed.argmin()} of the clamp" if clamp.ndim == 2 else "the clamp"
+    given = "" if np.isnan(clamp).all() else f" that agrees with {which}"
+    raise ValueError(f"The model's factors forbid every state{given}")
