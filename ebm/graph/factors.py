@@ -73,10 +73,12 @@ class Factor(BuiltIn):
         values, weights = values[allowed], np.broadcast_to(weights, allowed.shape)[allowed]
         return central_differences(lambda: weights @ self.evaluate(values), self.parameters)
 
-    def energy(self, x: Array) -> Array:
+    def energy(self, x: Array, penalty: float = np.inf) -> Array:
+        """The factor's energy in each row of `x`, with `penalty` for each scope that is forbidden."""
         energies = np.empty(len(x))
         for rows in row_chunks(len(x), self.columns.size):
-            energies[rows] = self.evaluate(self.values(x[rows])).sum(axis=1)
+            by_scope = self.evaluate(self.values(x[rows]))
+            energies[rows] = np.where(by_scope == np.inf, penalty, by_scope).sum(axis=1)
         return energies
 
     def gradient(self, x: Array, weights: Array) -> Array:

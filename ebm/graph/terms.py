@@ -144,6 +144,10 @@ class Couplings(BuiltIn):
     def n_pairs(self) -> int:
         raise NotImplementedError
 
+    def spread(self, weights: Array, x: Array) -> Array:
+        """``sum_j w_ij x_j`` for every feature i, with `weights` in place of the parameters."""
+        raise NotImplementedError
+
 
 class Edges(Couplings):
     """``-sum_e w_e x[first_e] x[second_e]``, over a list of pairs of features."""
@@ -160,6 +164,12 @@ class Edges(Couplings):
 
     def pairs(self) -> tuple[Array, Array, Array]:
         return self.first.ravel(), self.second.ravel(), self.parameters.ravel()
+
+    def spread(self, weights: Array, x: Array) -> Array:
+        first, second, weights = self.first.ravel(), self.second.ravel(), weights.ravel()
+        return np.bincount(first, weights * x[second], x.size) + np.bincount(
+            second, weights * x[first], x.size
+        )
 
     def _matrix(self, n_features: int) -> sp.coo_array:
         first, second, weights = self.pairs()
@@ -211,6 +221,12 @@ class Block(Couplings):
     def pairs(self) -> tuple[Array, Array, Array]:
         rows, columns = np.nonzero(np.triu(self.present()) if self.within else self.present())
         return self.first[rows], self.second[columns], self.parameters[rows, columns]
+
+    def spread(self, weights: Array, x: Array) -> Array:
+        sums = np.zeros(x.size)
+        sums[self.first] = weights @ x[self.second]
+        sums[self.second] = x[self.first] @ weights
+        return sums
 
     def energy(self, x: Array) -> Array:
         product = x[:, as_slice(self.first)] @ self.parameters

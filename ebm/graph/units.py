@@ -6,7 +6,6 @@ The field arrives already multiplied by beta.
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +16,7 @@ from ebm.graph.checks import Array, finite_copy, whole_number
 MAX_CATEGORIES = 10_000
 
 
-class Unit(ABC):
+class Unit:
     """A type of unit. Subclass it, and give the subclass a ``draw``, to add your own.
 
     ``draw(field, beta, u)`` is a static method that Numba can compile. It turns the uniform
@@ -76,9 +75,7 @@ class Unit(ABC):
 class TwoValued(Unit):
     """A unit that is either 1 or `low`."""
 
-    @property
-    @abstractmethod
-    def low(self) -> int: ...
+    low: int
 
     def allows(self, x: Array) -> Array:
         return (x == 1) | (x == self.low)

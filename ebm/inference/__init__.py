@@ -1,0 +1,1 @@
+"""Questions about a model's distribution: samples, log Z, likelihoods and marginals."""

@@ -1,0 +1,1 @@
+"""Finding states of low energy."""

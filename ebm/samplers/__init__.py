@@ -1,0 +1,1 @@
+"""Samplers: settings, and a way to advance chains. The chains hold all state."""

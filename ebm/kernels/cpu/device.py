@@ -1,0 +1,139 @@
+"""The CPU as a device."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numba.core import config
+
+from ebm.graph.checks import Array
+from ebm.kernels.cpu import many_chains, matrices, one_chain, threads
+from ebm.kernels.device import Device, Loop
+from ebm.kernels.jit import Function, kernel
+from ebm.kernels.layers import Layers
+from ebm.kernels.layout import Schedule, Window
+from ebm.kernels.rules import GIBBS
+from ebm.kernels.structure import FEW_CHAINS
+from ebm.kernels.updates import Variant
+
+if TYPE_CHECKING:
+    from ebm.kernels.chains import Chains
+    from ebm.kernels.plan import Plan, Segments
+
+ALIGNMENT = 64
+THREAD_WORK = 4e6
+"""Less work than this, about 0.2 ms, does not repay waking a thread."""
+PART_WORK = 1e9
+"""A part is about this much work at most, so that Ctrl-C is seen between parts."""
+SCALAR_WORK = 24
+"""One call of a `for_each` body, in multiplications of vector code."""
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.is_in_part = False
+        self.lists = functools.cache(matrices.new_lists)
+
+
+_thread = _PerThread()
+
+
+class Cpu(Device):
+    name, step_seconds = "cpu", 0.05
+
+    def __init__(self, n_threads: int | None = None) -> None:
+        self.n_threads: int = min(n_threads or config.NUMBA_NUM_THREADS, threads.MAX_THREADS)
+
+    def zeros(self, size: int, dtype: Any) -> Array:
+        """Aligned, since a vector that straddles two cache lines costs two loads."""
+        n_bytes = size * np.dtype(dtype).itemsize
+        raw = np.zeros(n_bytes + ALIGNMENT, dtype=np.uint8)
+        skip = -raw.__array_interface__["data"][0] % ALIGNMENT
+        return raw[skip : skip + n_bytes].view(dtype)
+
+    def upload(self, array: Array) -> Array:
+        copy = self.zeros(array.size, array.dtype).reshape(array.shape)
+        copy[...] = array
+        return copy
+
+    def readable(self, array: Any) -> Array:
+        return np.asarray(array)
+
+    def download(self, array: Array) -> Array:
+        return array
+
+    def overwrite(self, target: Array, source: Array) -> None:
+        target[...] = source
+
+    def in_parts(self, task: Callable[[int, int], None], count: int, work: float) -> None:
+        n_threads = max(1, min(self.n_threads, int(work / THREAD_WORK)))
+        n_parts = min(count, n_threads * (1 + int(work / PART_WORK / n_threads)))
+        if n_parts <= 1 or _thread.is_in_part:
+            task(0, count)
+            return
+
+        def part(first: int, stop: int) -> None:
+            _thread.is_in_part = True
+            try:
+                task(first, stop)
+            finally:
+                _thread.is_in_part = False
+
+        threads.share(part, count, n_parts, n_threads)
+
+    def for_each(self, body: Function, outer: range, n_inner: int, *arguments: Any) -> None:
+        task = functools.partial(_each_kernel(body), outer.start, n_inner, arguments)
+        self.in_parts(task, len(outer), len(outer) * n_inner * SCALAR_WORK)
+
+    def product(
+        self, a: Window, b: Window, out: Window, shape: tuple[int, int, int], *, add: bool = False
+    ) -> None:
+        n_rows, n_inner, n_columns = shape
+        dtype = out.array.dtype
+        multiply = matrices.product_kernel(dtype.itemsize)
+
+        def task(first: int, stop: int) -> None:
+            multiply(a, b, out, n_inner, n_columns, add, _thread.lists(dtype), first, stop)
+
+        self.in_parts(task, n_rows, n_rows * n_inner * n_columns / 4)
+
+    def transpose(self, source: Window, target: Window, n_rows: int, n_columns: int) -> None:
+        task = functools.partial(matrices.transpose, source, target, n_columns)
+        self.in_parts(task, -(-n_rows // matrices.NARROW), 4 * n_rows * n_columns)
+
+    def loop_for(self, plan: Plan, n_chains: int) -> Loop:
+        if plan.storage == "layers":
+            return Layers()
+        if (
+            plan.storage == "sparse"
+            and n_chains >= FEW_CHAINS
+            and plan.variant(GIBBS, pinned=False).is_built_in
+        ):
+            return many_chains.Lanes()
+        return one_chain.OneByOne()
+
+    def draw_layer(
+        self, chains: Chains, variant: Variant, segments: Segments, schedule: Schedule, first: int, stop: int
+    ) -> None:
+        one_chain.sweep_chains(chains, variant, segments, schedule, chains.no_recording, first, stop)
+
+    def energies_from_sums(self, chains: Chains, coupled: range, share: float) -> Array:
+        energies = np.empty(chains.n_chains)
+        one_chain.energies_from_sums(
+            chains.plan.wiring, chains.buffers, coupled.start, coupled.stop, share, energies
+        )
+        return energies
+
+
+@functools.cache
+def _each_kernel(body: Function) -> Function:
+    def for_each(skip: int, n_inner: int, arguments: Any, first: int, stop: int) -> None:
+        for i in range(skip + first, skip + stop):
+            for j in range(n_inner):
+                body(i, j, *arguments)
+
+    return kernel(for_each, f"{body.__module__}.{body.__qualname__}")

@@ -1,0 +1,155 @@
+"""Sweeps of a sparse model with a chain in each lane of a vector."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy import float32, uint32
+
+from ebm.graph.checks import Array
+from ebm.kernels.access import RECOMPUTED, pairwise_energy
+from ebm.kernels.cpu.recording import record
+from ebm.kernels.device import Loop, Recording
+from ebm.kernels.jit import Function, Value, inline, kernel
+from ebm.kernels.layout import (
+    FIRST,
+    LANES,
+    LOW,
+    STOP,
+    Buffers,
+    Schedule,
+    Site,
+    Wiring,
+    padded,
+    site_at,
+    sweep_beta,
+    sweep_key,
+)
+from ebm.kernels.primitives import cast, lanes, load, local_array, store
+from ebm.kernels.updates import CATEGORICAL, Variant, by_kind, unit_by_unit, updater
+from ebm.kernels.vector import WORKING_BYTES
+
+if TYPE_CHECKING:
+    from ebm.kernels.chains import Chains
+    from ebm.kernels.plan import Segments
+
+
+@inline
+def _lane_site(chains: Buffers, block: int, noise: Any) -> Site:
+    return site_at(chains, block * LANES * chains.n_rows, LANES, lanes(LANES), noise)
+
+
+NOISE_ROWS = 64
+NOISE_WIDTH = max(LANES, WORKING_BYTES // 8)
+
+
+def _with_noise_drawn_ahead(draw: Function, update: Function) -> Function:
+    """A draw is a long chain of dependent steps. Several rows' worth at once keep the CPU busy."""
+
+    @inline
+    def visit(
+        wiring: Wiring, site: Site, segments: Any, segment: int, key: Value, beta: Value, skip: int, step: int
+    ) -> None:
+        words, wide = local_array(KEY_ROOM, uint32), lanes(NOISE_WIDTH)
+        for lane in range(0, NOISE_WIDTH, LANES):
+            store(words, lane, key[0])
+            store(words, NOISE_WIDTH + lane, key[1])
+        keys = load(words, 0, wide), load(words, NOISE_WIDTH, wide)
+        noise, end, low = site.noise, segments[segment, STOP], segments[segment, LOW]
+        for first in range(segments[segment, FIRST], end, NOISE_ROWS):
+            stop = min(first + NOISE_ROWS, end)
+            for row in range(first, stop, NOISE_WIDTH // LANES):
+                store(noise, (row - first) * LANES, draw(keys, (wide >> 5) + cast(row, uint32)))
+            rows = Site(
+                site.state,
+                site.pinned,
+                site.offset,
+                LANES,
+                site.like,
+                site.sums,
+                noise,
+                0,
+                site.across,
+                (first, stop),
+            )
+            for row in range(first, stop):
+                update(wiring, rows, row, 1, low, key, beta)
+
+    return visit
+
+
+KEY_ROOM = 2 * NOISE_WIDTH
+NOISE_ROOM = NOISE_ROWS * LANES
+
+
+@functools.cache
+def _lane_kernel(variant: Variant) -> Function:
+    visit = by_kind(
+        [
+            unit_by_unit(updater(variant, kind, RECOMPUTED))
+            if kind == CATEGORICAL
+            else _with_noise_drawn_ahead(
+                variant.noise_of(kind), updater(variant, kind, RECOMPUTED, buffered=True)
+            )
+            for kind in variant.kinds
+        ]
+    )
+
+    def sweep_lanes(
+        wiring: Wiring,
+        chains: Buffers,
+        segments: Array,
+        schedule: Schedule,
+        recording: Recording,
+        first: int,
+        stop: int,
+    ) -> None:
+        noise = local_array(NOISE_ROOM, float32)
+        for block in range(first, stop):
+            site, chain = _lane_site(chains, block, noise), block * LANES
+            for sweep in range(schedule.n_sweeps):
+                key = sweep_key(chains, schedule, sweep, chain, site.like)
+                beta = sweep_beta(schedule, sweep, chain, site.like)
+                for segment in range(len(segments)):
+                    visit(wiring, site, segments, segment, key, beta, 0, 1)
+                record(chains, recording, sweep, chain, chain + LANES)
+
+    return kernel(sweep_lanes, variant)
+
+
+_recomputed_energy = pairwise_energy(RECOMPUTED)
+
+
+@kernel
+def _lane_energies(wiring: Wiring, chains: Buffers, energies: Array, first: int, stop: int) -> None:
+    for block in range(first, stop):
+        site, n_rows = _lane_site(chains, block, chains.sums), chains.n_rows
+        store(energies, block * LANES, _recomputed_energy(wiring, site, 0, n_rows, 0, n_rows, 0.5))
+
+
+class Lanes(Loop):
+    lanes, keeps_sums, records = LANES, False, True
+
+    def sweep(
+        self,
+        chains: Chains,
+        variant: Variant,
+        segments: list[Segments],
+        schedule: Schedule,
+        recording: Recording,
+    ) -> None:
+        arguments = chains.plan.wiring, chains.buffers, segments[0].table, schedule, recording
+        self._share(chains, functools.partial(_lane_kernel(variant), *arguments), schedule.n_sweeps)
+
+    def pairwise_energies(self, chains: Chains) -> Array:
+        energies = np.empty(padded(chains.n_chains, LANES))
+        self._share(
+            chains, functools.partial(_lane_energies, chains.plan.wiring, chains.buffers, energies), 1
+        )
+        return energies[: chains.n_chains]
+
+    def _share(self, chains: Chains, task: Any, n_sweeps: int) -> None:
+        n_slots = padded(chains.n_chains, LANES)
+        chains.plan.device.in_parts(task, n_slots // LANES, chains.plan.work * n_slots * n_sweeps)

@@ -1,0 +1,199 @@
+"""Matrix products for states, which are mostly zeros, and transposition.
+
+Each entry of a product adds its terms in ascending order whichever routine computes it. So
+results depend neither on the density nor on how rows are shared among threads, as with BLAS.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+from numba.core import types
+
+from ebm.kernels.jit import Function, inline, kernel
+from ebm.kernels.layout import Window, entry
+from ebm.kernels.primitives import address, cast, fill, gather, lanes, load, primitive, store
+from ebm.kernels.vector import WORKING_BYTES, Vector, shuffle
+
+NARROW = 16
+"""The narrowest strip of columns. Rows of `b` and `out` are padded to a multiple of it."""
+ROWS, DEPTH = 128, 1024
+"""The block of `a` whose non-zero entries are listed at once."""
+DENSE_DEPTH = 128
+"""A strip of this many rows of `b` stays in the first cache."""
+DENSE_FROM = 0.4
+"""From this share of non-zero entries on, sharing loads among four rows beats skipping zeros."""
+
+
+def _listed_strip(width: int) -> Function:
+    @inline
+    def strip(lists: Any, b: Window, out: Window, first: int, stop: int, column: int, add: bool) -> None:
+        ends, places, values = lists
+        like, at = lanes(width), 0
+        for row in range(first, stop):
+            target = entry(out, row, column)
+            total = load(out.array, target, like) if add else fill(cast(0, out.array.dtype), like)
+            while at < gather(ends, row - first):
+                total += load(b.array, gather(places, at) + column, like) * gather(values, at)
+                at += 1
+            store(out.array, target, total)
+
+    return strip
+
+
+def _dense_strip(width: int) -> Function:
+    @inline
+    def strip(
+        a: Window, b: Window, out: Window, first: int, stop: int, inner: Any, column: int, add: bool
+    ) -> None:
+        like = lanes(width)
+        for row in range(first, stop, 4):
+            # Past the end, the last row is simply computed again.
+            r0, r1, r2, r3 = row, min(row + 1, stop - 1), min(row + 2, stop - 1), min(row + 3, stop - 1)
+            t0 = t1 = t2 = t3 = fill(cast(0, out.array.dtype), like)
+            if add:
+                t0, t1 = (
+                    load(out.array, entry(out, r0, column), like),
+                    load(out.array, entry(out, r1, column), like),
+                )
+                t2, t3 = (
+                    load(out.array, entry(out, r2, column), like),
+                    load(out.array, entry(out, r3, column), like),
+                )
+            for k in range(inner[0], inner[1]):
+                line = load(b.array, entry(b, k, 0) + column, like)
+                t0 += line * gather(a.array, entry(a, r0, k))
+                t1 += line * gather(a.array, entry(a, r1, k))
+                t2 += line * gather(a.array, entry(a, r2, k))
+                t3 += line * gather(a.array, entry(a, r3, k))
+            store(out.array, entry(out, r0, column), t0)
+            store(out.array, entry(out, r1, column), t1)
+            store(out.array, entry(out, r2, column), t2)
+            store(out.array, entry(out, r3, column), t3)
+
+    return strip
+
+
+@inline
+def _list_non_zeros(a: Window, b: Window, first: int, stop: int, inner: Any, lists: Any) -> int:
+    ends, places, values = lists
+    count = 0
+    for row in range(first, stop):
+        for k in range(inner[0], inner[1]):
+            value = gather(a.array, entry(a, row, k))
+            store(places, count, entry(b, k, 0))
+            store(values, count, value)
+            count += value != 0
+        store(ends, row - first, count)
+    return count
+
+
+@functools.cache
+def multiplier(itemsize: int) -> Function:
+    """`multiply(a, b, out, first, stop, n_inner, n_columns, add, lists)`, for some rows of `a`."""
+    room = WORKING_BYTES // itemsize
+    listed_width, dense_width = max(NARROW, min(room, 512 // itemsize)), max(NARROW, room // 4)
+    listed_wide, listed_narrow = _listed_strip(listed_width), _listed_strip(NARROW)
+    dense_wide, dense_narrow = _dense_strip(dense_width), _dense_strip(NARROW)
+
+    @inline
+    def multiply(
+        a: Window,
+        b: Window,
+        out: Window,
+        first: int,
+        stop: int,
+        n_inner: int,
+        n_columns: int,
+        add: bool,
+        lists: Any,
+    ) -> None:
+        n_columns += -n_columns % NARROW
+        for top in range(first, stop, ROWS):
+            bottom = min(top + ROWS, stop)
+            for near in range(0, n_inner, DEPTH):
+                far = min(near + DEPTH, n_inner)
+                count = _list_non_zeros(a, b, top, bottom, (near, far), lists)
+                if count < DENSE_FROM * (bottom - top) * (far - near) or bottom - top < 3:
+                    wide = n_columns - n_columns % listed_width
+                    for column in range(0, wide, listed_width):
+                        listed_wide(lists, b, out, top, bottom, column, add or near > 0)
+                    for column in range(wide, n_columns, NARROW):
+                        listed_narrow(lists, b, out, top, bottom, column, add or near > 0)
+                    continue
+                wide = n_columns - n_columns % dense_width
+                for k in range(near, far, DENSE_DEPTH):
+                    inner = k, min(k + DENSE_DEPTH, far)
+                    for column in range(0, wide, dense_width):
+                        dense_wide(a, b, out, top, bottom, inner, column, add or k > 0)
+                    for column in range(wide, n_columns, NARROW):
+                        dense_narrow(a, b, out, top, bottom, inner, column, add or k > 0)
+
+    return multiply
+
+
+def new_lists(dtype: Any) -> tuple[Any, Any, Any]:
+    """One thread's scratch space for `multiply`."""
+    return np.empty(ROWS, np.int64), np.empty(ROWS * DEPTH + 1, np.uint32), np.empty(ROWS * DEPTH + 1, dtype)
+
+
+@functools.cache
+def product_kernel(itemsize: int) -> Function:
+    multiply = multiplier(itemsize)
+
+    def product(
+        a: Window,
+        b: Window,
+        out: Window,
+        n_inner: int,
+        n_columns: int,
+        add: bool,
+        lists: Any,
+        first: int,
+        stop: int,
+    ) -> None:
+        multiply(a, b, out, first, stop, n_inner, n_columns, add, lists)
+
+    return kernel(product, (itemsize, WORKING_BYTES))
+
+
+def _transpose_tile(
+    source: Any, source_at: Any, source_step: Any, target: Any, target_at: Any, target_step: Any
+) -> Any:
+    line = Vector(source.dtype, NARROW)
+
+    def emit(context: Any, builder: Any, *values: Any) -> None:
+        def pointers(array: Any, data: Any, at: Any, step: Any) -> list[Any]:
+            places = (builder.add(at, builder.mul(step, step.type(row))) for row in range(NARROW))
+            return [address(context, builder, array, data, place, line) for place in places]
+
+        half = NARROW // 2
+        zips = [[start + i // 2 + NARROW * (i % 2) for i in range(NARROW)] for start in (0, half)]
+        rows = [builder.load(pointer, align=1) for pointer in pointers(source, *values[:3])]
+        # Interleaving the two halves rotates the bits of an entry's index; four times swaps row and column.
+        for _ in range(half.bit_length()):
+            rows = [shuffle(builder, rows[i], rows[i + half], picks) for i in range(half) for picks in zips]
+        for row, pointer in zip(rows, pointers(target, *values[3:]), strict=True):
+            builder.store(row, pointer, align=1)
+
+    return types.none, emit
+
+
+@primitive(_transpose_tile)
+def transpose_tile(
+    source: Any, source_at: int, source_step: int, target: Any, target_at: int, target_step: int
+) -> None:
+    """Transpose a square of `NARROW` rows, in registers."""
+    rows, columns = np.indices((NARROW, NARROW))
+    target[target_at + columns * target_step + rows] = source[source_at + rows * source_step + columns]
+
+
+@kernel
+def transpose(source: Window, target: Window, n_columns: int, first: int, stop: int) -> None:
+    """Transpose the bands of `NARROW` rows from `first` to `stop`."""
+    for row in range(first * NARROW, stop * NARROW, NARROW):
+        for column in range(0, n_columns, NARROW):
+            at, to = entry(source, row, column), entry(target, column, row)
+            transpose_tile(source.array, at, source.row_step, target.array, to, target.row_step)

@@ -1,0 +1,271 @@
+"""Sweeps of one chain at a time, which keep every weighted sum and pay only for changes."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numpy import float32, uint32
+
+from ebm.graph.checks import Array
+from ebm.kernels.access import GIVEN, Access, entries, kept_sum, pairwise_energy, read, write
+from ebm.kernels.cpu.recording import record
+from ebm.kernels.device import Loop, Recording
+from ebm.kernels.jit import Function, Value, inline, kernel
+from ebm.kernels.layout import (
+    FIRST,
+    LOW,
+    PADDING,
+    REFRESH,
+    STOP,
+    Buffers,
+    Schedule,
+    Site,
+    Wiring,
+    site_at,
+    sweep_beta,
+    sweep_key,
+)
+from ebm.kernels.primitives import cast, fill, gather, lane_bits, lanes, load, local_array, store, where
+from ebm.kernels.updates import GAUSSIAN, TWO_VALUED, Variant, by_kind, unit_by_unit, updater
+
+if TYPE_CHECKING:
+    from ebm.kernels.chains import Chains
+    from ebm.kernels.plan import Segments
+
+
+@inline
+def _spread_sparsely(wiring: Wiring, site: Site, row: int, change: Value) -> None:
+    for at in entries(wiring, row):
+        target = site.sums_offset + gather(wiring.neighbour, at)
+        store(site.sums, target, gather(site.sums, target) + change * gather(wiring.weight, at))
+
+
+@inline
+def _spread_densely(wiring: Wiring, site: Site, row: int, change: Value) -> None:
+    like = lanes(PADDING)
+    for column in range(0, wiring.pitch - PADDING + 1, PADDING):
+        weights = load(wiring.weight, row * wiring.pitch + column, like)
+        store(
+            site.sums,
+            site.sums_offset + column,
+            load(site.sums, site.sums_offset + column, like) + weights * change,
+        )
+
+
+@inline
+def _spread_nothing(wiring: Wiring, site: Site, row: int, change: Value) -> None:
+    pass
+
+
+_SPREADS = {"sparse": _spread_sparsely, "dense": _spread_densely, "layers": _spread_nothing}
+
+
+@functools.cache
+def _one_row(storage: str) -> Access:
+    spread = _SPREADS[storage]
+
+    @inline
+    def assign(wiring: Wiring, site: Site, row: int, old: Value, new: Value) -> None:
+        if new != old:
+            write(wiring, site, row, old, new)
+            spread(wiring, site, row, cast(new - old, wiring.weight.dtype))
+
+    return Access(storage, kept_sum, assign)
+
+
+@functools.cache
+def _many_rows(storage: str) -> Access:
+    """Units of one colour decide together. Only the changes branch, so few guesses go wrong."""
+    spread, spreads = _SPREADS[storage], storage != "layers"
+
+    @inline
+    def assign(wiring: Wiring, site: Site, row: int, old: Value, new: Value) -> None:
+        is_inside = (site.across > site.span[0] - row - 1) & (site.across < site.span[1] - row)
+        new = where(is_inside, cast(new, site.state.dtype), old)
+        write(wiring, site, row, old, new)
+        if spreads:
+            changes = local_array(PADDING, site.state.dtype)
+            store(changes, 0, new - old)
+            changed = lane_bits(new != old)
+            while changed:
+                lane = trailing_zeros(changed)
+                spread(wiring, site, row + lane, gather(changes, lane))
+                changed &= changed - 1
+
+    return Access(f"{storage} rows", kept_sum, assign)
+
+
+@inline
+def chain_site(chains: Buffers, chain: int, noise: Array) -> Site:
+    return site_at(chains, chain * chains.n_rows, 1, 0, noise)
+
+
+@functools.cache
+def _refresher(storage: str) -> Function:
+    spread = _SPREADS[storage]
+
+    @inline
+    def refresh(wiring: Wiring, site: Site, n_rows: int) -> None:
+        for row in range(n_rows):
+            store(site.sums, site.sums_offset + row, 0)
+        for row in range(n_rows):
+            if read(site, row) != 0:
+                spread(wiring, site, row, read(site, row))
+
+    return refresh
+
+
+def _vector_by_vector(update: Function) -> Function:
+    @inline
+    def visit(
+        wiring: Wiring, site: Site, segments: Any, segment: int, key: Value, beta: Value, skip: int, step: int
+    ) -> None:
+        first, stop, low = segments[segment, FIRST], segments[segment, STOP], segments[segment, LOW]
+        across, offset = lanes(PADDING), site.offset
+        rows = Site(
+            site.state, site.pinned, offset, 1, across, site.sums, site.noise, offset, across, (first, stop)
+        )
+        keys, betas = (fill(key[0], across), fill(key[1], across)), fill(beta, across)
+        # Aligned vectors never reach into the next chain, which another thread may be writing.
+        for row in range(first - first % PADDING, stop, PADDING):
+            update(wiring, rows, row, 1, low, keys, betas)
+
+    return visit
+
+
+def _with_noise_drawn_ahead(draw: Function, visit_units: Function) -> Function:
+    @inline
+    def visit(
+        wiring: Wiring, site: Site, segments: Any, segment: int, key: Value, beta: Value, skip: int, step: int
+    ) -> None:
+        across = lanes(PADDING)
+        keys = fill(key[0], across), fill(key[1], across)
+        for row in range(segments[segment, FIRST], segments[segment, STOP], PADDING):
+            store(site.noise, row, draw(keys, across + cast(row, uint32)))
+        visit_units(wiring, site, segments, segment, key, beta, skip, step)
+
+    return visit
+
+
+@functools.cache
+def chain_visitor(variant: Variant, storage: str) -> Function:
+    """Like `updates.visitor`, with a vector of units at a time wherever they are independent and alike."""
+    visits = []
+    for kind in variant.kinds:
+        if (
+            kind in (TWO_VALUED, GAUSSIAN)
+            and storage != "dense"
+            and not (variant.has_tables or variant.callees)
+        ):
+            visits.append(_vector_by_vector(updater(variant, kind, _many_rows(storage))))
+        else:
+            update = updater(variant, kind, _one_row(storage), buffered=True)
+            visits.append(_with_noise_drawn_ahead(variant.noise_of(kind), unit_by_unit(update)))
+    return by_kind(visits)
+
+
+@functools.cache
+def _chain_kernel(variant: Variant, storage: str) -> Function:
+    visit, refresh = chain_visitor(variant, storage), _refresher(storage)
+    keeps_own_sums = storage != "layers"
+
+    def sweep_chains(
+        wiring: Wiring,
+        chains: Buffers,
+        segments: Array,
+        schedule: Schedule,
+        recording: Recording,
+        is_stale: bool,
+        noise: Array,
+        first: int,
+        stop: int,
+    ) -> None:
+        for chain in range(first, stop):
+            site = chain_site(chains, chain, noise)
+            for sweep in range(schedule.n_sweeps):
+                if keeps_own_sums:  # noqa: SIM102 (a test of its own, so that Numba prunes the branch)
+                    if (is_stale and sweep == 0) or (schedule.first_sweep + sweep + 1) % REFRESH == 0:
+                        refresh(wiring, site, chains.n_rows)
+                key, beta = (
+                    sweep_key(chains, schedule, sweep, chain, 0),
+                    sweep_beta(schedule, sweep, chain, 0),
+                )
+                for segment in range(len(segments)):
+                    visit(wiring, site, segments, segment, key, beta, 0, 1)
+                record(chains, recording, sweep, chain, chain + 1)
+
+    return kernel(
+        sweep_chains, (variant, storage), cache=variant.is_built_in, allocates=not variant.is_built_in
+    )
+
+
+def sweep_chains(
+    chains: Chains,
+    variant: Variant,
+    segments: Segments,
+    schedule: Schedule,
+    recording: Recording,
+    first: int,
+    stop: int,
+) -> None:
+    plan, is_stale = chains.plan, chains.current_side is None
+    noise = np.empty(plan.n_rows + PADDING, dtype=float32)
+    arguments = plan.wiring, chains.buffers, segments.table, schedule, recording, is_stale, noise, first, stop
+    _chain_kernel(variant, plan.storage)(*arguments)
+
+
+@functools.cache
+def _refresh_kernel(storage: str) -> Function:
+    refresh = _refresher(storage)
+
+    def refresh_chains(wiring: Wiring, chains: Buffers, first: int, stop: int) -> None:
+        for chain in range(first, stop):
+            refresh(wiring, chain_site(chains, chain, chains.sums), chains.n_rows)
+
+    return kernel(refresh_chains, storage)
+
+
+_kept_energy = pairwise_energy(GIVEN)
+
+
+@kernel
+def energies_from_sums(
+    wiring: Wiring, chains: Buffers, first_row: int, stop_row: int, share: float, out: Array
+) -> None:
+    for chain in range(chains.n_chains):
+        site = chain_site(chains, chain, chains.sums)
+        out[chain] = _kept_energy(wiring, site, 0, chains.n_rows, first_row, stop_row, share)
+
+
+class OneByOne(Loop):
+    """Keeps every sum up to date, so that a unit which stays put costs almost nothing."""
+
+    records = True
+
+    def sweep(
+        self,
+        chains: Chains,
+        variant: Variant,
+        segments: list[Segments],
+        schedule: Schedule,
+        recording: Recording,
+    ) -> None:
+        task = functools.partial(sweep_chains, chains, variant, segments[0], schedule, recording)
+        chains.plan.device.in_parts(task, chains.n_chains, self._work(chains) * schedule.n_sweeps)
+        if schedule.n_sweeps:
+            chains.current_side = 0
+
+    def pairwise_energies(self, chains: Chains) -> Array:
+        plan = chains.plan
+        if chains.current_side is None:
+            task = functools.partial(_refresh_kernel(plan.storage), plan.wiring, chains.buffers)
+            plan.device.in_parts(task, chains.n_chains, self._work(chains))
+            chains.current_side = 0
+        return plan.device.energies_from_sums(chains, plan.sides[0], 0.5)
+
+    def _work(self, chains: Chains) -> float:
+        # Scalar code does less per cycle than the vector code by which work is measured.
+        return chains.plan.work * chains.n_chains * (8 if chains.plan.storage == "sparse" else 1)

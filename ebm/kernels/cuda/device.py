@@ -1,0 +1,111 @@
+"""A CUDA GPU as a device. It is the current one: the first, unless `CUDA_VISIBLE_DEVICES` says otherwise."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ebm.graph.checks import Array
+from ebm.kernels.access import GIVEN
+from ebm.kernels.cuda import matrices, sweeps
+from ebm.kernels.cuda.driver import allocating, cuda, launch, require_gpu
+from ebm.kernels.device import Device, Loop
+from ebm.kernels.jit import Function, inline
+from ebm.kernels.layers import Layers
+from ebm.kernels.layout import LANES, Schedule, Window
+from ebm.kernels.primitives import cast, store
+from ebm.kernels.updates import Variant
+
+if TYPE_CHECKING:
+    from ebm.kernels.chains import Chains
+    from ebm.kernels.plan import Plan, Segments
+
+LAUNCH_UPDATES = 200_000
+"""About how many updates the whole chip does in the time that Python takes to launch a kernel."""
+
+
+class Cuda(Device):
+    name, step_seconds = "cuda", 0.1
+
+    def __init__(self) -> None:
+        self.n_multiprocessors = require_gpu()
+
+    def zeros(self, size: int, dtype: Any) -> Any:
+        with allocating(size * np.dtype(dtype).itemsize):
+            array = cuda.device_array(size, dtype)
+        self.for_each(_clear, range(1), size, array)
+        return array
+
+    def upload(self, array: Array) -> Any:
+        with allocating(array.nbytes):
+            return cuda.to_device(np.array(array, order="C"))
+
+    def readable(self, array: Any) -> Any:
+        return self.upload(array) if isinstance(array, np.ndarray) else as_device_array(array)
+
+    def download(self, array: Any) -> Array:
+        return array.copy_to_host()
+
+    def overwrite(self, target: Any, source: Any) -> None:
+        if target.size:
+            target.copy_to_device(source)
+
+    def in_parts(self, task: Callable[[int, int], None], count: int, work: float) -> None:
+        task(0, count)
+
+    def for_each(self, body: Function, outer: range, n_inner: int, *arguments: Any) -> None:
+        if n_items := len(outer) * n_inner:
+            n_threads = min(sweeps.THREADS, n_items)
+            n_blocks = min(-(-n_items // n_threads), 32 * self.n_multiprocessors)
+            launch(each_kernel(body), n_blocks, n_threads, 0, outer.start, n_items, n_inner, arguments)
+
+    def product(
+        self, a: Window, b: Window, out: Window, shape: tuple[int, int, int], *, add: bool = False
+    ) -> None:
+        matrices.product(a, b, out, shape, add, self.n_multiprocessors)
+
+    def transpose(self, source: Window, target: Window, n_rows: int, n_columns: int) -> None:
+        self.for_each(matrices.transpose_entry, range(n_columns), n_rows, source, target)
+
+    def loop_for(self, plan: Plan, n_chains: int) -> Loop:
+        if plan.storage != "sparse":
+            return Layers() if plan.storage == "layers" else sweeps.ChainPerBlock()
+        # A block keeps one multiprocessor busy; launching by colour uses them all, but costs launches.
+        n_blocks, n_colours = -(-n_chains // LANES), sum(len(side.host) for side in plan.segments[False])
+        by_blocks = plan.n_rows * LANES * max(n_blocks, self.n_multiprocessors)
+        by_colours = plan.n_rows * n_chains + n_colours * LAUNCH_UPDATES * self.n_multiprocessors / 16
+        return sweeps.Blocks() if by_blocks <= by_colours else sweeps.Colours(n_chains)
+
+    def draw_layer(
+        self, chains: Chains, variant: Variant, segments: Segments, schedule: Schedule, first: int, stop: int
+    ) -> None:
+        sweeps.update_segments(chains, variant, GIVEN, segments, schedule)
+
+    def energies_from_sums(self, chains: Chains, coupled: range, share: float) -> Array:
+        return sweeps.energies(chains, GIVEN, coupled, share)
+
+    def finish(self) -> None:
+        cuda.synchronize()
+
+
+def as_device_array(array: Any) -> Any:
+    """Wrap any object with a `__cuda_array_interface__` once, rather than at every launch."""
+    return array if hasattr(array, "copy_to_host") else cuda.as_cuda_array(array)
+
+
+@inline
+def _clear(_: int, index: int, array: Any) -> None:
+    store(array, index, cast(0, array.dtype))
+
+
+@functools.cache
+def each_kernel(body: Function) -> Function:
+    def for_each(first: int, n_items: int, n_inner: int, arguments: Any) -> None:
+        for item in range(cuda.grid(1), n_items, cuda.gridsize(1)):
+            outer = item // n_inner
+            body(first + outer, item - outer * n_inner, *arguments)
+
+    return cuda.jit(for_each, launch_bounds=sweeps.THREADS)

@@ -1,0 +1,90 @@
+"""The GPU's matrix product: tiles in shared memory, and a square of sums in each thread's registers."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from ebm.kernels.cuda.driver import cuda, launch
+from ebm.kernels.jit import Function, inline
+from ebm.kernels.layout import Window, entry
+from ebm.kernels.primitives import cast, gather, store
+
+SIDE = 16
+"""A block is SIDE x SIDE threads."""
+DEPTH = 16
+"""How far along the inner axis one pair of tiles reaches."""
+
+
+@inline
+def _entry_or_zero(matrix: Window, row: int, column: int, n_rows: int, n_columns: int) -> Any:
+    if row < n_rows and column < n_columns:
+        return gather(matrix.array, entry(matrix, row, column))
+    return cast(0, matrix.array.dtype)
+
+
+@functools.cache
+def product_kernel(dtype: Any, reach: int, side: int, depth: int) -> Function:
+    """Each thread computes `reach` x `reach` entries, `side` apart so that neighbours coalesce."""
+    tile = side * reach
+    a_shape, b_shape, square = (depth, tile + 1), (depth, tile), (reach, reach)
+
+    def product(
+        a: Window, b: Window, out: Window, n_rows: int, n_inner: int, n_columns: int, add: bool
+    ) -> None:
+        # The odd width keeps the transposing writes off a single bank.
+        a_tile = cuda.shared.array(a_shape, dtype)
+        b_tile = cuda.shared.array(b_shape, dtype)
+        sums = cuda.local.array(square, dtype)
+        x, y = cuda.threadIdx.x, cuda.threadIdx.y
+        top, left = cuda.blockIdx.x * tile, cuda.blockIdx.y * tile
+        for i in range(reach):
+            for j in range(reach):
+                sums[i, j] = 0
+        for near in range(0, n_inner, depth):
+            for item in range(y * side + x, depth * tile, side * side):
+                k, place = item // tile, item % tile
+                b_tile[k, place] = _entry_or_zero(b, near + k, left + place, n_inner, n_columns)
+                if a.column_step == 1:
+                    k, place = item % depth, item // depth
+                a_tile[k, place] = _entry_or_zero(a, top + place, near + k, n_rows, n_inner)
+            cuda.syncthreads()
+            for k in range(depth):
+                for i in range(reach):
+                    for j in range(reach):
+                        sums[i, j] += a_tile[k, y + i * side] * b_tile[k, x + j * side]
+            cuda.syncthreads()
+        for i in range(reach):
+            for j in range(reach):
+                row, column = top + y + i * side, left + x + j * side
+                if row < n_rows and column < n_columns:
+                    at = entry(out, row, column)
+                    store(out.array, at, gather(out.array, at) + sums[i, j] if add else sums[i, j])
+
+    return cuda.jit(product, launch_bounds=side * side)
+
+
+def product(
+    a: Window, b: Window, out: Window, shape: tuple[int, int, int], add: bool, n_multiprocessors: int
+) -> None:
+    n_rows, _, n_columns = shape
+    # Large tiles load less per product, but a small batch needs small ones to fill the chip.
+    reach = 4 if n_rows * n_columns >= n_multiprocessors * (4 * SIDE) ** 2 else 1
+    grid = -(-n_rows // (SIDE * reach)), -(-n_columns // (SIDE * reach))
+    launch(
+        product_kernel(out.array.dtype.type, reach, SIDE, DEPTH),
+        grid,
+        (SIDE, SIDE),
+        0,
+        a,
+        b,
+        out,
+        *shape,
+        add,
+    )
+
+
+@inline
+def transpose_entry(row: int, column: int, source: Window, target: Window) -> None:
+    """Writes coalesce; the strided reads are served by the second-level cache."""
+    store(target.array, entry(target, row, column), gather(source.array, entry(source, column, row)))

@@ -1,0 +1,105 @@
+"""How kernels are compiled, cached on disk and timed."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numba
+from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.extending import register_jitable
+
+Value: TypeAlias = Any
+"""A scalar, or a vector of them. Code written for values serves the CPU and CUDA alike."""
+
+Function: TypeAlias = Callable[..., Any]
+
+
+def inline(function: Function) -> Function:
+    """Let any kernel call `function`. It stays plain Python, as the CUDA simulator needs."""
+    return register_jitable(forceinline=True)(function)
+
+
+def kernel(
+    function: Function, variant: object = "", *, cache: bool = True, allocates: bool = False
+) -> Function:
+    """Compile `function` for the CPU on first use. It releases the GIL.
+
+    `variant` must have a repr that tells apart the closures made from one definition. A kernel
+    that never `allocates` runs without reference counting.
+    """
+    # Numba would notice edits to the kernel's own file only, and not to the helpers it calls.
+    digest = hashlib.sha256(_source_digest() + repr(variant).encode()).hexdigest()[:16]
+    function.__qualname__ = f"{function.__name__}_{digest}"
+    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=allocates)(function)
+    if cache:
+        with contextlib.suppress(RuntimeError):  # no folder is writable
+            dispatcher._cache = _Cache(function)
+    return dispatcher
+
+
+def allocating_kernel(function: Function) -> Function:
+    return kernel(function, allocates=True)
+
+
+@functools.cache
+def _source_digest() -> bytes:
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
+
+
+class _Cache(FunctionCache):
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        # The name says which closure this is. Numba's own key pickles it, and differs between runs.
+        return signature, codegen.magic_tuple()
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Two processes that save different signatures at once can cross their files.
+        compiled = super().load_overload(signature, context)
+        return compiled if compiled is not None and compiled.signature.args == signature else None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs time, and no more
+            super().save_overload(signature, compiled)
+
+
+class _CompileClock(event.Listener):
+    """Adds up the time for which Numba has been compiling, or loading compiled code."""
+
+    def __init__(self) -> None:
+        self.seconds, self.depth, self.since = 0.0, 0, 0.0
+
+    def on_start(self, _: Any) -> None:
+        self.depth += 1
+        if self.depth == 1:
+            self.since = time.perf_counter()
+
+    def on_end(self, _: Any) -> None:
+        self.depth -= 1
+        if self.depth == 0:
+            self.seconds += time.perf_counter() - self.since
+
+
+_COMPILING = _CompileClock()
+event.register("numba:compiler_lock", _COMPILING)
+
+
+class Stopwatch:
+    """Wall-clock time that stands still while kernels compile."""
+
+    def __init__(self) -> None:
+        self._began, self._compiled = time.perf_counter(), _COMPILING.seconds
+
+    @property
+    def compile_seconds(self) -> float:
+        return _COMPILING.seconds - self._compiled
+
+    @property
+    def seconds(self) -> float:
+        return max(0.0, time.perf_counter() - self._began - self.compile_seconds)

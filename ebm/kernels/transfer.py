@@ -1,0 +1,48 @@
+"""Move values between arrays of states and the rows of chains. These run under `Device.for_each`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ebm.kernels.factors import unit_value
+from ebm.kernels.jit import inline
+from ebm.kernels.layout import Buffers, Units, offset_of
+from ebm.kernels.primitives import cast, gather, store
+
+
+@inline
+def encode(chain: int, column: int, chains: Buffers, units: Units, values: Any, picks: Any) -> None:
+    """Set a unit from row `picks[chain]` of `values`. NaN leaves it as it is."""
+    value, dtype = values[gather(picks, chain), column], chains.state.dtype
+    if value == value:
+        width = gather(units.width, column)
+        at = offset_of(chains, chain) + gather(units.row, column) * chains.lanes
+        if width == 1:
+            store(chains.state, at, cast(value, dtype))
+        else:
+            for category in range(width):
+                store(chains.state, at + category * chains.lanes, cast(value == category, dtype))
+
+
+@inline
+def pin(chain: int, column: int, chains: Buffers, units: Units, values: Any, picks: Any) -> None:
+    """Pin a unit if `encode` would set it, and release it if not."""
+    value = values[gather(picks, chain), column]
+    at = offset_of(chains, chain) + gather(units.row, column) * chains.lanes
+    for category in range(gather(units.width, column)):
+        store(chains.pinned, at + category * chains.lanes, cast(value == value, chains.pinned.dtype))
+
+
+@inline
+def decode(chain: int, unit: int, chains: Buffers, units: Units, states: Any, first_state: int) -> None:
+    """Write a unit's value to a flat array of states, in which chain 0 is number `first_state`."""
+    row, width = gather(units.row, unit), gather(units.width, unit)
+    value = unit_value(chains.state, offset_of(chains, chain), chains.lanes, row, width)
+    store(states, (first_state + chain) * units.row.size + unit, cast(value, states.dtype))
+
+
+@inline
+def copy_state(chain: int, row: int, target: Buffers, source: Buffers, picks: Any) -> None:
+    """Give a chain the state of chain `picks[chain]` of another set on the same plan."""
+    value = gather(source.state, offset_of(source, gather(picks, chain)) + row * source.lanes)
+    store(target.state, offset_of(target, chain) + row * target.lanes, value)

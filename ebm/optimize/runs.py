@@ -1,0 +1,71 @@
+"""Annealing runs of a given number of sweeps, or of a given time."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ebm.kernels.chains import Chains
+from ebm.kernels.pacing import Pacer
+from ebm.optimize.looking import look
+from ebm.optimize.search import Search
+from ebm.samplers.annealing import MAX_DESCENT, Cooling
+from ebm.samplers.protocol import Sampler, advance
+
+LOOK_SWEEPS, LOOK_WORK = 64, 1e8
+"""Looks at the chains are at least this many sweeps, and this much work, apart."""
+STEPS_PER_RUN = 50
+FIRST_RESTART = 100
+
+
+def run_for_sweeps(search: Search, chains: Chains, sampler: Sampler, cooling: Cooling, n_sweeps: int) -> None:
+    """Looks fall on fixed sweeps, so that a seed fixes the result."""
+    pacer = Pacer(chains.plan.device, chains.work, search.time_limit / STEPS_PER_RUN)
+    gap = max(LOOK_SWEEPS, int(LOOK_WORK / chains.work))
+    for first in range(0, n_sweeps, gap):
+        for steps in pacer.steps(min(gap, n_sweeps - first)):
+            advance(sampler, chains, cooling.betas(slice(first + steps.start, first + steps.stop), n_sweeps))
+            search.report((first + steps.stop) / n_sweeps)
+            if search.is_over:
+                return
+        if first + gap < n_sweeps:
+            look(search, chains)
+            if search.is_over:
+                return
+
+
+def run_for_time(search: Search, chains: Chains, sampler: Sampler, cooling: Cooling) -> None:
+    """One run that follows the clock, and so ends cold when the time is up."""
+    began, duration = search.watch.seconds, search.remaining
+    pacer = Pacer(chains.plan.device, chains.work, duration / STEPS_PER_RUN)
+    seconds_per_sweep, unlooked, now = 0.0, 0, began
+    for steps in pacer.steps(1 << 62):
+        size = steps.stop - steps.start
+        reserve = seconds_per_sweep * (MAX_DESCENT * cooling.ends_in_descent + 3)
+        cooling_time = max(duration - reserve, duration / 2, 1e-9)
+        done = (now - began + seconds_per_sweep * np.arange(size)) / cooling_time
+        if not (done < 1).any():
+            break
+        advance(sampler, chains, cooling.beta_at(done[done < 1]))
+        if (unlooked := unlooked + size) >= LOOK_SWEEPS:
+            look(search, chains)
+            unlooked = 0
+        chains.plan.device.finish()
+        seconds_per_sweep, now = (search.watch.seconds - now) / size, search.watch.seconds
+        search.report()
+        if search.stop_reason in ("target", "callback"):
+            return
+    if cooling.ends_in_descent:
+        affordable = int(search.remaining / max(seconds_per_sweep, 1e-9))
+        advance(sampler, chains, np.full(min(max(affordable, 1), MAX_DESCENT), np.inf))
+
+
+def run_to_target(search: Search, chains: Chains, sampler: Sampler, cooling: Cooling) -> None:
+    """A run is good only near its end, so runs double in length until one has to fill the time."""
+    n_sweeps, last_took = FIRST_RESTART, 0.0
+    while not search.is_over and search.remaining > 8 * last_took:
+        began = search.watch.seconds
+        run_for_sweeps(search, chains, sampler, cooling, n_sweeps)
+        look(search, chains)
+        n_sweeps, last_took = 2 * n_sweeps, search.watch.seconds - began
+    if not search.is_over:
+        run_for_time(search, chains, sampler, cooling)

@@ -1,0 +1,78 @@
+"""The range of temperatures over which a model goes from molten to frozen."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ebm.graph.checks import Array
+from ebm.graph.convert import biases, change_of_values
+from ebm.graph.factors import CompiledFunction, Tabular
+from ebm.graph.model import Model
+from ebm.graph.terms import Couplings, Variance
+from ebm.graph.units import Categorical, is_tabular
+
+HOT = 0.9
+"""A spin glass freezes near a temperature equal to its typical field, and annealing gains little above."""
+COLD_QUANTILE = 0.05
+N_PROBES = 64
+
+
+def field_scales(model: Model) -> Array:
+    """For each unit, the root mean square of its field when all units are random.
+
+    Two-valued units count as spins, so that a model's Ising and QUBO forms agree.
+    """
+    scale, centre = change_of_values(model, low=-1)
+    for group in model.groups.values():
+        if isinstance(group.units, Categorical):
+            scale[group.columns], centre[group.columns] = group.units.k**-0.5, 1 / group.units.k
+    mean, variance = biases(model), np.zeros(model.n_features)
+    for part in model.parts(Couplings):
+        mean += part.spread(part.parameters, centre)
+        variance += part.spread(part.parameters**2, scale**2)
+    for part in model.parts(Variance):
+        variance[part.columns] += part.parameters**-2.0
+    for group in model.groups.values():
+        if isinstance(group.units, Categorical):
+            by_unit = mean[group.columns].reshape(len(group), -1)
+            mean[group.columns] = (by_unit - by_unit.mean(axis=1, keepdims=True)).ravel()
+    squares = np.add.reduceat(scale**2 * (mean**2 + variance), model.starts[:-1])
+    unit_of = model.unit_of
+    for table in model.parts(Tabular):
+        finite = np.ma.masked_invalid(table.table)
+        for position, columns in enumerate(table.columns.T):
+            np.add.at(squares, unit_of[columns], np.ma.filled(finite.var(axis=position).mean(), 0.0))
+    for function in model.parts(CompiledFunction):
+        np.add.at(squares, unit_of[function.columns], _probe(function))
+    return np.sqrt(squares)
+
+
+def _probe(function: CompiledFunction) -> float:
+    """The mean square of half the change in a function when one of its units is redrawn."""
+    rng = np.random.default_rng(0)
+    draws = [
+        rng.choice(units.values, (2, N_PROBES)) if units.values else np.abs(rng.normal(size=(2, N_PROBES)))
+        for units in function.units
+    ]
+    before, other = np.stack(draws, axis=-1)
+    redrawn = np.arange(len(draws)) == rng.integers(len(draws), size=(N_PROBES, 1))
+    with np.errstate(invalid="ignore"):
+        change = function.evaluate(np.where(redrawn, other, before)) - function.evaluate(before)
+    return float(np.mean(np.where(np.isfinite(change), change, 0.0) ** 2)) / 2
+
+
+def default_beta_range(model: Model) -> tuple[float, float]:
+    """Start where typical units begin to freeze, and end where even the loosest have.
+
+    The more units there are, the colder it must be for none of them to be excited.
+    """
+    scales = field_scales(model)
+    scales = np.sort(scales[scales > 0])
+    if not scales.size:
+        return 1.0, 1.0
+    hot = 1 / (HOT * np.sqrt(np.mean(scales**2)))
+    cold = np.log(model.n_units + 20) / (HOT * scales[int(COLD_QUANTILE * scales.size)])
+    if not all(is_tabular(group.units) for group in model.groups.values()):
+        # A continuous unit never freezes: its excess energy falls only as 1 / beta.
+        cold *= 1e3
+    return float(hot), float(max(hot, cold))
