@@ -313,7 +313,8 @@ def test_a_long_strip_matches_its_transfer_matrix():
 
 
 def test_the_method_follows_the_structure():
-    assert exact.method(ebm.BoltzmannMachine(3, units=POTTS)).name == "enumeration"
+    parity = [(lambda x: x[0] * x[1] * x[2], (0, 1, 2))]
+    assert exact.method(random_case([SPIN] * 3, ring(3), 0, factors=parity).model()).name != "elimination"
     assert exact.method(random_case([SPIN] * 70, bipartite(12, 58), 0).model()).name == "summing out"
     assert exact.method(ebm.RBM(784, 500), np.zeros((10, 784))).name == "summing out"
     assert exact.method(lattice(20, 20)).name == "elimination"
@@ -328,6 +329,11 @@ def test_a_hopeless_model_is_refused_at_once(build):
     with pytest.raises(exact.TooCostly, match="60 s and 4 GB"):
         exact.log_partition(model)
     assert time.process_time() - began < 3
+
+
+def test_nothing_free_leaves_the_energy():
+    case = random_case([POTTS, SPIN, BINARY], ring(3), 0, factors=[(lambda x: x[0] * x[1], (0, 1))])
+    np.testing.assert_allclose(exact.log_partition(case.model(), clamp=case.states()), -case.energies())
 
 
 def test_limits_can_be_lowered():

@@ -50,7 +50,7 @@ def find_order(graph: sp.csr_array, bits: Array, seconds: float, n_rows: int) ->
     best, spent = whole.quick_order(sweep.tolist()), 0.0
     for attempt in range(16):
         spent += MIN_FILL_SECONDS_PER_UNIT * bits.size
-        if best is None or spent > min(1.0, 0.3 * min(seconds, best.work * n_rows * SECONDS_PER_ENTRY)):
+        if best is None or spent > min(1.0, seconds / 10, best.work * n_rows * SECONDS_PER_ENTRY / 3):
             break
         best = _cheaper(best, whole.priced(whole.greedy(by_fill=True, seed=attempt)))
     return best

@@ -41,11 +41,7 @@ class Snapshot:
         """Take in states (n_rows, n_units) that have NaN for the units without a value."""
         x, unset = self.model.features(states), np.isnan(states)
         x[np.isnan(x)] = 0
-        pull = np.zeros_like(x)
-        if not unset.all():
-            for part in self.parts:
-                if isinstance(part, Couplings):
-                    part.add_fields(x, pull)
+        pull = np.zeros_like(x) if unset.all() else self.pull(x)
         energy = -(x @ self.bias) - 0.5 * np.einsum("ri,ri->r", x, pull)
         for group in self.model.groups.values():
             if not is_tabular(group.units):
@@ -53,6 +49,14 @@ class Snapshot:
                     own = group.units.energy(states[:, group.indices])
                 energy += own.sum(axis=1, where=~unset[:, group.indices])
         return Partial(x, pull, energy)
+
+    def pull(self, x: Array) -> Array:
+        """The field that couplings put on every feature, for each row of features."""
+        fields = np.zeros_like(x)
+        for part in self.parts:
+            if isinstance(part, Couplings):
+                part.add_fields(x, fields)
+        return fields
 
     def log_weight(self, energy: Array) -> Array:
         """``-beta * energy``, where a forbidden state stays forbidden at beta = 0."""
