@@ -1,21 +1,51 @@
 """Energy-based models on any graph: sample, learn and anneal Boltzmann machines."""
 
-from ebm.graph.factors import Factor, FactorError
-from ebm.graph.model import Model
-from ebm.graph.terms import Edges, Term
-from ebm.graph.units import Binary, Categorical, Gaussian, Spin, Unit
-from ebm.inference.mixing import MixingError
-from ebm.inference.samples import Samples
-from ebm.inference.sampling import sample
-from ebm.io.archive import load, save
-from ebm.io.formats import read
-from ebm.kernels.chains import Chains
-from ebm.models.machines import RBM, BoltzmannMachine
-from ebm.optimize.minimize import minimize
-from ebm.optimize.search import Interrupted
-from ebm.optimize.solution import Solution
-from ebm.samplers.annealing import SimulatedAnnealing
-from ebm.samplers.contrastive import CD, PCD
-from ebm.samplers.local import Gibbs, Metropolis
-from ebm.samplers.protocol import Sampler
-from ebm.samplers.tempering import ParallelTempering
+import importlib
+from typing import Any
+
+_HOMES = {
+    "graph.factors": "Factor FactorError",
+    "graph.model": "Model",
+    "graph.terms": "Edges Term",
+    "graph.units": "Binary Categorical Gaussian Spin Unit",
+    "inference": "exact",
+    "inference.conditionals": "impute marginals",
+    "inference.estimate": "Estimate",
+    "inference.features": "free_energy reconstruct transform",
+    "inference.likelihood": "log_likelihood",
+    "inference.mean_field": "mean_field",
+    "inference.mixing": "MixingError",
+    "inference.partition": "log_partition",
+    "inference.pseudolikelihood": "pseudo_log_likelihood",
+    "inference.samples": "Samples",
+    "inference.sampling": "sample",
+    "io.archive": "load save",
+    "io.checkpoint": "Checkpoint",
+    "io.formats": "read",
+    "kernels.chains": "Chains",
+    "learning.fit": "DivergenceError fit",
+    "learning.history": "History",
+    "learning.optimizers": "SGD Adam",
+    "models.machines": "RBM BoltzmannMachine",
+    "optimize.minimize": "minimize",
+    "optimize.search": "Interrupted",
+    "optimize.solution": "Solution",
+    "problems": "Answer Problem",
+    "": "problems",
+    "samplers.annealing": "SimulatedAnnealing",
+    "samplers.blocks": "BlockGibbs",
+    "samplers.contrastive": "CD PCD",
+    "samplers.deterministic": "Exact PseudoLikelihood",
+    "samplers.local": "Gibbs Metropolis",
+    "samplers.protocol": "Sampler",
+    "samplers.tempering": "ParallelTempering",
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names.split():
+            if name in ("exact", "problems"):
+                return importlib.import_module(f"ebm.{home}.{name}".replace("..", "."))
+            return getattr(importlib.import_module(f"ebm.{home}"), name)
+    raise AttributeError(name)

@@ -49,7 +49,7 @@ def as_data(model: Model, data: Any, *, probabilities: bool = False) -> Array:
         array = numeric("data", data.toarray() if sp.issparse(data) else data)
     if array.ndim != 2 or array.shape[1] != visible.size:
         raise ValueError(
-            f"data must have shape (n_rows, {visible.size}), a column for each visible unit, not {array.shape}"
+            f"data must have shape (n_rows, {visible.size}), a column per visible unit, not {array.shape}"
         )
     if not len(array):
         raise ValueError("data has no rows")
@@ -165,7 +165,8 @@ def _check_values(
             takes = f"takes {_describe(group.units.values)}" if group.units.values else "cannot take it"
             pixels = binary and name == "data" and values.min() >= 0 and 16 <= values.max() <= 255
             raise ValueError(
-                f"{name} has {value} in row {rows.start + row} for the unit {label!r}, but {group.units!r} {takes}"
+                f"{name} has {value} in row {rows.start + row} for the unit {label!r}, "
+                f"but {group.units!r} {takes}"
                 + (". For 0-255 pixels, pass data > 127 or data / 255" if pixels else "")
             )
 

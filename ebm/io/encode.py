@@ -93,7 +93,7 @@ class _Encoder:
         if type(units) is Gaussian:
             return {"kind": "gaussian", "variance": units.variance}
         # Instances with the same settings share a name.
-        name = self.catalogue.add("unit", type(units).__name__, (type(units), repr(vars(units))))
+        name = self.catalogue.add("unit", type(units).__name__, (id(type(units)), repr(vars(units))))
         return {"kind": "custom", "custom": name, "fingerprint": fingerprint(units)}
 
     def term(self, term: Term) -> Record:

@@ -6,6 +6,7 @@ import contextlib
 import sys
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from ebm.kernels.device import Device
 from ebm.kernels.jit import Stopwatch
@@ -59,7 +60,7 @@ def _rich_bar(description: str, transient: bool) -> Iterator[Callable[[float, st
     from rich.console import Console
     from rich.progress import Progress
 
-    columns = (*Progress.get_default_columns(), "{task.fields[note]}")
+    columns: list[Any] = [*Progress.get_default_columns(), "{task.fields[note]}"]
     with Progress(*columns, console=Console(stderr=True), transient=transient, redirect_stdout=False) as bar:
         task = bar.add_task(description, total=1.0, note="")
         yield lambda fraction, note: bar.update(task, completed=fraction, note=note)

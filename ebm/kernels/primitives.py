@@ -111,7 +111,7 @@ def _where(mask: Any, chosen: Any, otherwise: Any) -> Any:
 @primitive(_where)
 def where(mask: Value, chosen: Value, otherwise: Value) -> Value:
     """Select lane by lane, without a branch. The two choices should be of one type."""
-    return np.where(mask, chosen, otherwise)[()]
+    return np.asarray(np.where(mask, chosen, otherwise))[()]
 
 
 def _lane_bits(mask: Any) -> Any:

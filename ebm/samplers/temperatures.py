@@ -30,8 +30,8 @@ def field_scales(model: Model) -> Array:
     for part in model.parts(Couplings):
         mean += part.spread(part.parameters, centre)
         variance += part.spread(part.parameters**2, scale**2)
-    for part in model.parts(Variance):
-        variance[part.columns] += part.parameters**-2.0
+    for own in model.parts(Variance):
+        variance[own.columns] += own.parameters**-2.0
     for group in model.groups.values():
         if isinstance(group.units, Categorical):
             by_unit = mean[group.columns].reshape(len(group), -1)
@@ -57,7 +57,7 @@ def _probe(function: CompiledFunction) -> float:
     before, other = np.stack(draws, axis=-1)
     redrawn = np.arange(len(draws)) == rng.integers(len(draws), size=(N_PROBES, 1))
     with np.errstate(invalid="ignore"):
-        change = function.evaluate(np.where(redrawn, other, before)) - function.evaluate(before)
+        change = function.evaluate(np.asarray(np.where(redrawn, other, before))) - function.evaluate(before)
     return float(np.mean(np.where(np.isfinite(change), change, 0.0) ** 2)) / 2
 
 

@@ -1,0 +1,1 @@
+"""Speed and quality, side by side with peers. Run a suite with `python -m benchmarks.NAME DATA`."""
