@@ -1,0 +1,48 @@
+"""The `ebm` command. Each subcommand imports the library when it runs, so that help appears at once."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+USER_ERRORS = (ValueError, OSError, RuntimeError, ArithmeticError, ImportError, MemoryError)
+"""What the library raises for a bad file, option or machine. Anything else is a bug, and shows its trace."""
+
+app = typer.Typer(
+    help="Sample, learn and anneal energy-based models.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"ebm {version('ebm-machines')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: bool = typer.Option(False, "--version", help="Show the version.", callback=_print_version),
+) -> None:
+    pass
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit: with 0, with 1 after an error, 2 for bad usage, or 130 after Ctrl-C."""
+    try:
+        app(arguments, prog_name="ebm")
+    except USER_ERRORS as error:
+        print(f"Error: {_describe(error)}", file=sys.stderr)
+        sys.exit(1)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return " ".join(str(error).splitlines()) or type(error).__name__
