@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import typer
 
+from ebm.cli.solve import solve
+
 USER_ERRORS = (ValueError, OSError, RuntimeError, ArithmeticError, ImportError, MemoryError)
 """What the library raises for a bad file, option or machine. Anything else is a bug, and shows its trace."""
 
@@ -16,6 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
+app.command()(solve)
 
 
 def _print_version(wanted: bool) -> None:

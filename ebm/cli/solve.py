@@ -1,0 +1,93 @@
+"""`ebm solve`: from a problem file to its best answer."""
+
+import json
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ebm.cli.options import Device, Json, Seed, Threads
+from ebm.cli.outputs import require_output
+
+DEFAULT_SECONDS = 0.5
+MOST_SHOWN = 5
+
+
+def solve(
+    file: Annotated[Path, typer.Argument(help="The problem. It may be compressed as .gz, .xz or .bz2.")],
+    time_limit: Annotated[
+        float, typer.Option(help="Seconds of search, without reading and compiling.")
+    ] = DEFAULT_SECONDS,
+    target: Annotated[float | None, typer.Option(help="Stop at this objective or a better one.")] = None,
+    format: Annotated[
+        str | None,
+        typer.Option(help="maxcut, bqp, qbsolv, qplib, col, clq, cnf, tsplib or uai. By default, by suffix."),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write the result to a .json or .csv file.")
+    ] = None,
+    seed: Seed = None,
+    n_threads: Threads = None,
+    device: Device = "cpu",
+    as_json: Json = False,
+) -> None:
+    """Solve a problem file: Max-Cut, QUBO, QPLIB, colouring, clique, SAT, TSP or UAI."""
+    import ebm
+    from ebm.io.formats import read_instance
+    from ebm.io.results import write_result
+
+    if output is not None:
+        require_output(output, file, suffixes=(".json", ".csv"))
+    began = time.perf_counter()
+    instance = read_instance(file, format)
+    read_seconds = time.perf_counter() - began
+    try:
+        best = ebm.minimize(
+            instance.model,
+            time_limit=time_limit,
+            target=None if target is None else instance.objective(target),
+            seed=seed,
+            n_threads=n_threads,
+            device=device,
+        )
+    except ebm.Interrupted as interrupt:
+        best = interrupt.best
+    objective = instance.objective(best.energy)
+    result = {
+        "file": str(file),
+        "format": instance.format,
+        "problem": instance.description,
+        "sense": instance.sense,
+        "objective": int(objective) if objective.is_integer() and abs(objective) < 2**53 else objective,
+        "feasible": True,
+        "broken": {},
+        "stop_reason": best.stop_reason,
+        "seed": best.seed,
+        "read_seconds": read_seconds,
+        "compile_seconds": best.compile_seconds,
+        "search_seconds": best.seconds,
+        "state": {str(label): value for label, value in best.state.items()},
+    }
+    print(json.dumps(result) if as_json else _describe(result, output))
+    if output is not None:
+        write_result(output, result)
+    if best.stop_reason == "interrupt":
+        raise typer.Exit(130)
+
+
+def _describe(result: dict[str, Any], output: Path | None) -> str:
+    broken = list(result["broken"])
+    shown = ", ".join(broken[:MOST_SHOWN]) + ", ..." * (len(broken) > MOST_SHOWN)
+    size = f"{len(result['state']):,} variables"
+    lines = {
+        "Problem": f"{result['problem']}, {size} (format {result['format']}, {result['sense']})",
+        "Objective": f"{result['objective']:.15g}",
+        "Feasible": "yes" if result["feasible"] else f"NO, {len(broken):,} broken: {shown}",
+        "Stopped": result["stop_reason"].replace("_", " "),
+        "Seconds": "search {search_seconds:.2f}, reading {read_seconds:.2f}, compiling {compile_seconds:.2f}",
+        "Seed": str(result["seed"]),
+        "State": "add --json or -o FILE to get it" if output is None else f"in {output}",
+    }
+    lines["Seconds"] = lines["Seconds"].format_map(result)
+    return "\n".join(f"{name:<10} {text}" for name, text in lines.items())
