@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ebm.graph.checks import Array, whole_number
-from ebm.kernels.jit import Function
+from ebm.kernels.jit import Function, inline
 from ebm.kernels.layout import Schedule, Units, Window
 
 if TYPE_CHECKING:
@@ -75,11 +76,18 @@ class Device(ABC):
     def for_each(self, body: Function, outer: range, n_inner: int, *arguments: Any) -> None:
         """Run ``body(i, j, *arguments)`` for all i in `outer` and j below `n_inner`, in any order."""
 
+    def for_vectors(self, body: Function, outer: range, n_inner: int, *arguments: Any) -> None:
+        """As `for_each`, with ``body(i, j, like, *arguments)`` doing as many j as `like` has lanes.
+
+        The last vector may reach past `n_inner`, up to the next multiple of `PADDING`.
+        """
+        self.for_each(_one_lane(body), outer, n_inner, *arguments)
+
     @abstractmethod
     def product(
         self, a: Window, b: Window, out: Window, shape: tuple[int, int, int], *, add: bool = False
     ) -> None:
-        """``out (+)= a @ b`` for shape (rows, inner, columns). `b` and `out` have padded rows."""
+        """``out (+)= a @ b`` for shape (rows, inner, columns). All are row-major, `b` and `out` padded."""
 
     @abstractmethod
     def transpose(self, source: Window, target: Window, n_rows: int, n_columns: int) -> None:
@@ -104,6 +112,15 @@ class Device(ABC):
 
     def finish(self) -> None:  # noqa: B027
         """Wait for work that is still queued."""
+
+
+@functools.cache
+def _one_lane(body: Function) -> Function:
+    @inline
+    def one_lane(i: int, j: int, *arguments: Any) -> None:
+        body(i, j, 0, *arguments)
+
+    return one_lane
 
 
 def open_device(name: str, n_threads: int | None) -> Device:

@@ -16,7 +16,7 @@ from numba.core import cgutils, types
 from numba.extending import lower_builtin, type_callable
 
 from ebm.kernels.jit import Function, Value
-from ebm.kernels.vector import Vector, convert, element_type, shaped_like
+from ebm.kernels.vector import Vector, convert, element_type, shaped_like, shuffle
 
 
 def primitive(compiled: Function) -> Callable[[Function], Function]:
@@ -125,6 +125,32 @@ def _lane_bits(mask: Any) -> Any:
 def lane_bits(mask: Value) -> int:
     """A vector of truth values as the bits of an integer, lane 0 lowest."""
     return sum(1 << int(lane) for lane in np.flatnonzero(mask))
+
+
+def _lane_count(like: Any) -> Any:
+    return types.intp, lambda context, *_: context.get_constant(types.intp, getattr(like, "width", 1))
+
+
+@primitive(_lane_count)
+def lane_count(like: Value) -> int:
+    return np.size(like)
+
+
+def _lane_sum(value: Any) -> Any:
+    def emit(context: Any, builder: Any, x: Any) -> Any:
+        if not isinstance(value, Vector):
+            return x
+        while (half := x.type.count // 2) > 0:
+            x = builder.fadd(*(shuffle(builder, x, x, list(range(at, at + half))) for at in (0, half)))
+        return builder.extract_element(x, ir.IntType(32)(0))
+
+    return element_type(value), emit
+
+
+@primitive(_lane_sum)
+def lane_sum(value: Value) -> Value:
+    """The sum of the lanes of floats, added in a fixed order."""
+    return np.sum(value)
 
 
 def _square_root(value: Any) -> Any:

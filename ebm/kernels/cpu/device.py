@@ -15,7 +15,8 @@ from ebm.kernels.cpu import many_chains, matrices, one_chain, threads
 from ebm.kernels.device import Device, Loop
 from ebm.kernels.jit import Function, kernel
 from ebm.kernels.layers import Layers
-from ebm.kernels.layout import Schedule, Window
+from ebm.kernels.layout import PADDING, Schedule, Window, padded
+from ebm.kernels.primitives import lanes
 from ebm.kernels.rules import GIBBS
 from ebm.kernels.structure import FEW_CHAINS
 from ebm.kernels.updates import Variant
@@ -31,12 +32,14 @@ PART_WORK = 1e9
 """A part is about this much work at most, so that Ctrl-C is seen between parts."""
 SCALAR_WORK = 24
 """One call of a `for_each` body, in multiplications of vector code."""
+VECTOR_WORK = 16
+"""The same for one lane of a `for_vectors` body."""
 
 
 class _PerThread(threading.local):
     def __init__(self) -> None:
         self.is_in_part = False
-        self.lists = functools.cache(matrices.new_lists)
+        self.lists = matrices.new_lists()
 
 
 _thread = _PerThread()
@@ -89,15 +92,18 @@ class Cpu(Device):
         task = functools.partial(_each_kernel(body), outer.start, n_inner, arguments)
         self.in_parts(task, len(outer), len(outer) * n_inner * SCALAR_WORK)
 
+    def for_vectors(self, body: Function, outer: range, n_inner: int, *arguments: Any) -> None:
+        task = functools.partial(_vector_kernel(body), outer.start, n_inner, arguments)
+        self.in_parts(task, len(outer), len(outer) * padded(n_inner) * VECTOR_WORK)
+
     def product(
         self, a: Window, b: Window, out: Window, shape: tuple[int, int, int], *, add: bool = False
     ) -> None:
         n_rows, n_inner, n_columns = shape
-        dtype = out.array.dtype
-        multiply = matrices.product_kernel(dtype.itemsize)
+        multiply = matrices.product_kernel(out.array.dtype.itemsize)
 
         def task(first: int, stop: int) -> None:
-            multiply(a, b, out, n_inner, n_columns, add, _thread.lists(dtype), first, stop)
+            multiply(a, b, out, n_inner, n_columns, add, _thread.lists, first, stop)
 
         self.in_parts(task, n_rows, n_rows * n_inner * n_columns / 4)
 
@@ -137,3 +143,13 @@ def _each_kernel(body: Function) -> Function:
                 body(i, j, *arguments)
 
     return kernel(for_each, f"{body.__module__}.{body.__qualname__}")
+
+
+@functools.cache
+def _vector_kernel(body: Function) -> Function:
+    def for_vectors(skip: int, n_inner: int, arguments: Any, first: int, stop: int) -> None:
+        for i in range(skip + first, skip + stop):
+            for j in range(0, n_inner, PADDING):
+                body(i, j, lanes(PADDING), *arguments)
+
+    return kernel(for_vectors, f"{body.__module__}.{body.__qualname__}")

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 from numba.core import types
+from numba.extending import register_jitable
 
 from ebm.kernels.jit import Function, inline, kernel
 from ebm.kernels.layout import Window, entry
-from ebm.kernels.primitives import address, cast, fill, gather, lanes, load, primitive, store
+from ebm.kernels.primitives import address, cast, fill, gather, lane_bits, lanes, load, primitive, store
 from ebm.kernels.vector import WORKING_BYTES, Vector, shuffle
 
 NARROW = 16
@@ -26,17 +27,25 @@ DENSE_DEPTH = 128
 DENSE_FROM = 0.4
 """From this share of non-zero entries on, sharing loads among four rows beats skipping zeros."""
 
+BYTE = 8
+_BITS = (np.arange(1 << BYTE)[:, None] >> np.arange(BYTE)) & 1
+_SET_BITS = np.argsort(-_BITS, kind="stable").astype(np.uint32).ravel()
+_N_SET_BITS = _BITS.sum(axis=1)
+
 
 def _listed_strip(width: int) -> Function:
     @inline
-    def strip(lists: Any, b: Window, out: Window, first: int, stop: int, column: int, add: bool) -> None:
-        ends, places, values = lists
+    def strip(
+        a: Window, b: Window, out: Window, first: int, stop: int, lists: Any, column: int, add: bool
+    ) -> None:
+        ends, places = lists
         like, at = lanes(width), 0
         for row in range(first, stop):
-            target = entry(out, row, column)
+            source, target = entry(a, row, 0), entry(out, row, 0) + column
             total = load(out.array, target, like) if add else fill(cast(0, out.array.dtype), like)
             while at < gather(ends, row - first):
-                total += load(b.array, gather(places, at) + column, like) * gather(values, at)
+                k = gather(places, at)
+                total += load(b.array, entry(b, k, 0) + column, like) * gather(a.array, source + k)
                 at += 1
             store(out.array, target, total)
 
@@ -77,15 +86,20 @@ def _dense_strip(width: int) -> Function:
 
 
 @inline
-def _list_non_zeros(a: Window, b: Window, first: int, stop: int, inner: Any, lists: Any) -> int:
-    ends, places, values = lists
-    count = 0
+def _list_non_zeros(a: Window, first: int, stop: int, inner: Any, lists: Any) -> int:
+    """Eight entries at a time, without a branch: a table turns their bits into their places."""
+    ends, places = lists
+    count, byte = 0, lanes(BYTE)
+    whole = inner[1] - (inner[1] - inner[0]) % BYTE
     for row in range(first, stop):
-        for k in range(inner[0], inner[1]):
-            value = gather(a.array, entry(a, row, k))
-            store(places, count, entry(b, k, 0))
-            store(values, count, value)
-            count += value != 0
+        at = entry(a, row, 0)
+        for k in range(inner[0], whole, BYTE):
+            bits = lane_bits(load(a.array, at + k, byte) != 0)
+            store(places, count, load(_SET_BITS, bits * BYTE, byte) + k)
+            count += gather(_N_SET_BITS, bits)
+        for k in range(whole, inner[1]):
+            store(places, count, k)
+            count += gather(a.array, at + k) != 0
         store(ends, row - first, count)
     return count
 
@@ -98,7 +112,7 @@ def multiplier(itemsize: int) -> Function:
     listed_wide, listed_narrow = _listed_strip(listed_width), _listed_strip(NARROW)
     dense_wide, dense_narrow = _dense_strip(dense_width), _dense_strip(NARROW)
 
-    @inline
+    @register_jitable
     def multiply(
         a: Window,
         b: Window,
@@ -115,13 +129,13 @@ def multiplier(itemsize: int) -> Function:
             bottom = min(top + ROWS, stop)
             for near in range(0, n_inner, DEPTH):
                 far = min(near + DEPTH, n_inner)
-                count = _list_non_zeros(a, b, top, bottom, (near, far), lists)
+                count = _list_non_zeros(a, top, bottom, (near, far), lists)
                 if count < DENSE_FROM * (bottom - top) * (far - near) or bottom - top < 3:
                     wide = n_columns - n_columns % listed_width
                     for column in range(0, wide, listed_width):
-                        listed_wide(lists, b, out, top, bottom, column, add or near > 0)
+                        listed_wide(a, b, out, top, bottom, lists, column, add or near > 0)
                     for column in range(wide, n_columns, NARROW):
-                        listed_narrow(lists, b, out, top, bottom, column, add or near > 0)
+                        listed_narrow(a, b, out, top, bottom, lists, column, add or near > 0)
                     continue
                 wide = n_columns - n_columns % dense_width
                 for k in range(near, far, DENSE_DEPTH):
@@ -134,9 +148,9 @@ def multiplier(itemsize: int) -> Function:
     return multiply
 
 
-def new_lists(dtype: Any) -> tuple[Any, Any, Any]:
+def new_lists() -> tuple[Any, Any]:
     """One thread's scratch space for `multiply`."""
-    return np.empty(ROWS, np.int64), np.empty(ROWS * DEPTH + 1, np.uint32), np.empty(ROWS * DEPTH + 1, dtype)
+    return np.empty(ROWS, np.int64), np.empty(ROWS * DEPTH + BYTE, np.uint32)
 
 
 @functools.cache
@@ -190,10 +204,15 @@ def transpose_tile(
     target[target_at + columns * target_step + rows] = source[source_at + rows * source_step + columns]
 
 
-@kernel
-def transpose(source: Window, target: Window, n_columns: int, first: int, stop: int) -> None:
+@register_jitable
+def transpose_bands(source: Window, target: Window, n_columns: int, first: int, stop: int) -> None:
     """Transpose the bands of `NARROW` rows from `first` to `stop`."""
     for row in range(first * NARROW, stop * NARROW, NARROW):
         for column in range(0, n_columns, NARROW):
             at, to = entry(source, row, column), entry(target, column, row)
             transpose_tile(source.array, at, source.row_step, target.array, to, target.row_step)
+
+
+@kernel
+def transpose(source: Window, target: Window, n_columns: int, first: int, stop: int) -> None:
+    transpose_bands(source, target, n_columns, first, stop)

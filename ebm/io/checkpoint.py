@@ -1,0 +1,51 @@
+"""Keep a run of `fit` in a file: a saved model, with the rest of the run beside it."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import Any
+
+from ebm.graph.checks import whole_number
+from ebm.graph.model import Model
+from ebm.io import container
+from ebm.io.atomic import FilePath, require_writable
+from ebm.io.encode import encode_model
+
+DEFAULT_SECONDS = 10.0
+
+
+class Checkpoint:
+    """Pass this to `fit`, which resumes from `path` if it exists, and writes there as it goes.
+
+    It writes after the last epoch and after `every` epochs; by default, after an epoch when ten
+    seconds have passed. `ebm.load` opens the file as a model.
+    """
+
+    def __init__(self, path: FilePath, every: int | None = None) -> None:
+        self.path, self.every = Path(path), None if every is None else whole_number("every", every)
+        self._written = time.monotonic()
+
+    def read(self, model: Model) -> dict[str, Any] | None:
+        # What would fail at the first write should fail before any work is done.
+        require_writable(self.path)
+        encode_model(model)
+        if not self.path.exists():
+            return None
+        sections = container.read(self.path)
+        if "run" not in sections:
+            raise ValueError(f"{self.path} holds a model but no run to resume, and is left as it is")
+        parameters = sections["run"]["parameters"]
+        if [array.shape for array in parameters] != [term.parameters.shape for term in model.terms]:
+            raise ValueError(f"{self.path} is the checkpoint of a model of another shape than {model!r}")
+        for term, values in zip(model.terms, parameters, strict=True):
+            term.parameters = values
+        return sections["run"]
+
+    def is_due(self, epoch: int) -> bool:
+        return epoch % self.every == 0 if self.every else time.monotonic() > self._written + DEFAULT_SECONDS
+
+    def write(self, model: Model, run: dict[str, Any]) -> None:
+        parameters = [term.parameters for term in model.terms]
+        container.write(self.path, {"model": encode_model(model), "run": run | {"parameters": parameters}})
+        self._written = time.monotonic()

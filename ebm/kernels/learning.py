@@ -1,0 +1,227 @@
+"""The arithmetic of a training step, for either device: sums over a batch, and the climb.
+
+The climb is taken in centred and scaled coordinates. With z = (x - centre) * gain, the energy is
+``-b' z - z W' z / 2``, and the optimiser moves b' and W'. Without centring, the part of a weight's
+gradient that only mimics a bias swamps the rest (Melchior, Fischer and Wiskott, 2016).
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from numpy import float32
+
+from ebm.kernels.access import entries
+from ebm.kernels.jit import Value, inline
+from ebm.kernels.layout import Buffers, Window, Wiring, entry, offset_of
+from ebm.kernels.noise import HALF, ONE, TWO
+from ebm.kernels.primitives import cast, fill, gather, lane_count, lane_sum, load, square_root, store, where
+
+TINY = float32(1e-15)
+"""Added to a gradient, it keeps averages of zeros from becoming denormal numbers, which are slow."""
+
+
+class Pace(NamedTuple):
+    """The optimiser's settings, in the kernels' float type."""
+
+    momentum: float
+    memory: float
+    epsilon: float
+    weight_decay: float
+    sparsity: float
+
+
+class Averages(NamedTuple):
+    """Running averages of a gradient and of its square. Those that the optimiser lacks are empty."""
+
+    first: Any
+    second: Any
+
+
+class Rows(NamedTuple):
+    """What learning keeps for each row. Flags are 0 or 1."""
+
+    centre: Any
+    gain: Any
+    centred_bias: Any
+    slope: Any
+    """The mean under the data less that under the model."""
+    square_slope: Any
+    """The same for the square."""
+    activity: Any
+    """The mean under the data, in this batch."""
+    total_activity: Any
+    pull: Any
+    """The weighted sum of the neighbours' centres."""
+    is_gaussian: Any
+    learns_bias: Any
+    learns_variance: Any
+    least_variance: Any
+    sparsity_cost: Any
+
+
+class Learner(NamedTuple):
+    pace: Pace
+    rows: Rows
+    of_bias: Averages
+    of_variance: Averages
+    of_weight: Averages
+    learns_weight: Any
+    """A flag for each stored weight, or empty if all are learned."""
+
+
+class Batch(NamedTuple):
+    """The features of the positive chains and then of the negative ones, with what each counts for."""
+
+    features: Window
+    transposed: Window
+    shares: Any
+    n_positive: int
+    n_states: int
+
+
+@inline
+def direction(pace: Pace, averages: Averages, at: int, gradient: Value, like: Value) -> Value:
+    """Where a parameter moves: along its gradient, with momentum, or as Adam has it."""
+    if averages.first.size == 0:
+        return gradient
+    gradient += TINY
+    first = load(averages.first, at, like) * pace.momentum + gradient
+    store(averages.first, at, first)
+    if averages.second.size == 0:
+        return first
+    second = load(averages.second, at, like) * pace.memory + gradient * gradient * (ONE - pace.memory)
+    store(averages.second, at, second)
+    return first / (square_root(second) + pace.epsilon)
+
+
+@inline
+def climb_parameter(_: int, at: int, pace: Pace, averages: Averages, gradient: Any, steps: Any) -> None:
+    """`direction`, for the terms that learn on the host."""
+    steps[at] = direction(pace, averages, at, gradient[at], 0)
+
+
+@inline
+def collect(chain: int, row: int, chains: Buffers, features: Window) -> None:
+    value = gather(chains.state, offset_of(chains, chain) + row * chains.lanes)
+    store(features.array, entry(features, chain, row), value)
+
+
+@inline
+def tally(_: int, row: int, like: Value, batch: Batch, rows: Rows) -> None:
+    """Sum some rows over the batch, and leave their features multiplied by the shares."""
+    features = batch.features
+    total = squares = fill(cast(0, features.array.dtype), like)
+    for state in range(batch.n_states):
+        x = load(features.array, entry(features, state, 0) + row, like)
+        share = x * gather(batch.shares, state)
+        store(features.array, entry(features, state, 0) + row, share)
+        total += share
+        squares += share * x
+        if state == batch.n_positive - 1:
+            store(rows.activity, row, total)
+    store(rows.slope, row, total)
+    store(rows.square_slope, row, squares)
+
+
+@inline
+def correlate(row: int, _: int, like: Value, wiring: Wiring, batch: Batch, gradient: Any) -> None:
+    """The gradient of one row's sparse weights."""
+    transposed = batch.transposed
+    for at in entries(wiring, row):
+        own, other = entry(transposed, row, 0), entry(transposed, gather(wiring.neighbour, at), 0)
+        total = fill(cast(0, gradient.dtype), like)
+        for state in range(0, batch.n_states, lane_count(like)):
+            both = load(transposed.array, own + state, like) * load(transposed.array, other + state, like)
+            total += both * load(batch.shares, state, like)
+        store(gradient, at, lane_sum(total))
+
+
+@inline
+def climb_rows(_: int, row: int, like: Value, wiring: Wiring, learner: Learner, rate: float) -> None:
+    """Move the biases and the variances of some rows."""
+    pace, rows = learner.pace, learner.rows
+    gain, slope, activity = (
+        load(rows.gain, row, like),
+        load(rows.slope, row, like),
+        load(rows.activity, row, like),
+    )
+    store(rows.total_activity, row, load(rows.total_activity, row, like) + activity)
+    gradient = slope * gain + load(rows.sparsity_cost, row, like) * (pace.sparsity - activity)
+    step = direction(pace, learner.of_bias, row, gradient, like) * load(rows.learns_bias, row, like)
+    store(rows.centred_bias, row, load(rows.centred_bias, row, like) + step * gain * rate)
+
+    variance, least = load(wiring.variance, row, like), load(rows.least_variance, row, like)
+    gradient = (
+        (load(rows.square_slope, row, like) - TWO * load(rows.centre, row, like) * slope) * HALF / variance
+    )
+    step = (
+        direction(pace, learner.of_variance, row, gradient, like)
+        * load(rows.learns_variance, row, like)
+        * rate
+    )
+    # This stands for exp(step): it is as positive, and far slower to overflow.
+    variance = variance * (step + square_root(ONE + step * step))
+    store(wiring.variance, row, where(variance < least, least, variance))
+
+
+@inline
+def climb_weights(
+    wiring: Wiring, learner: Learner, at: int, row: int, column: int, like: Value, slope: Value, rate: float
+) -> None:
+    """Move the weights at `at`, which join `row` to `column` and the columns after it."""
+    pace, rows = learner.pace, learner.rows
+    slope -= load(rows.slope, column, like) * gather(rows.centre, row)
+    slope -= load(rows.centre, column, like) * gather(rows.slope, row)
+    gain, weight = load(rows.gain, column, like) * gather(rows.gain, row), load(wiring.weight, at, like)
+    gradient = slope * gain
+    if pace.weight_decay:
+        gradient -= weight * pace.weight_decay / (gain + TINY)
+    if learner.learns_weight.size:
+        gain = gain * load(learner.learns_weight, at, like)
+    store(wiring.weight, at, weight + direction(pace, learner.of_weight, at, gradient, like) * gain * rate)
+
+
+@inline
+def climb_matrix(
+    row: int,
+    j: int,
+    like: Value,
+    wiring: Wiring,
+    learner: Learner,
+    gradient: Window,
+    first_column: int,
+    rate: float,
+) -> None:
+    slope = load(gradient.array, entry(gradient, row, 0) + j, like)
+    climb_weights(wiring, learner, row * wiring.pitch + j, row, first_column + j, like, slope, rate)
+
+
+@inline
+def climb_sparse(row: int, _: int, wiring: Wiring, learner: Learner, gradient: Any, rate: float) -> None:
+    for at in entries(wiring, row):
+        # The same order at both ends gives a pair's two copies the same rounding.
+        other = gather(wiring.neighbour, at)
+        climb_weights(wiring, learner, at, min(row, other), max(row, other), 0, gather(gradient, at), rate)
+
+
+@inline
+def mirror(row: int, column: int, wiring: Wiring) -> None:
+    """Make a square matrix symmetric again, where rounding has parted its halves."""
+    if column < row:
+        store(wiring.weight, row * wiring.pitch + column, gather(wiring.weight, column * wiring.pitch + row))
+
+
+@inline
+def pull_sparse(_: int, row: int, wiring: Wiring, rows: Rows) -> None:
+    total = cast(0, rows.pull.dtype)
+    for at in entries(wiring, row):
+        total += gather(wiring.weight, at) * gather(rows.centre, gather(wiring.neighbour, at))
+    store(rows.pull, row, total)
+
+
+@inline
+def uncentre(_: int, row: int, like: Value, wiring: Wiring, rows: Rows) -> None:
+    """Give the samplers the plain bias that the centred one amounts to."""
+    own = load(rows.is_gaussian, row, like) * load(rows.centre, row, like) / load(wiring.variance, row, like)
+    store(wiring.bias, row, load(rows.centred_bias, row, like) + own - load(rows.pull, row, like))

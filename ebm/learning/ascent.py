@@ -1,0 +1,211 @@
+"""A model's parameters on their device, with the optimiser's memory, and the step that moves them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ebm.graph.checks import Array
+from ebm.graph.model import Model
+from ebm.graph.terms import Block, BuiltIn, Couplings, Term
+from ebm.graph.units import is_tabular
+from ebm.kernels import learning
+from ebm.kernels.cpu.device import Cpu
+from ebm.kernels.layers import fill_sums
+from ebm.kernels.layout import Window
+from ebm.kernels.learning import Averages, Learner, Pace, Rows
+from ebm.kernels.plan import Plan
+from ebm.kernels.weights import Dense
+from ebm.learning.optimizers import Adam
+from ebm.learning.settings import Settings
+from ebm.learning.start import Frame
+
+LEAST_VARIANCE = 1e-3
+"""As a share of the data's. Without a floor, a column of few distinct values takes it to zero."""
+KEPT_ROWS = ("centre", "gain", "centred_bias", "total_activity", "least_variance")
+
+
+def host_terms(model: Model) -> list[Term]:
+    """The terms that learn on the host: factors, and the user's own."""
+    of_units = {id(term) for group in model.groups.values() for term in group.terms}
+    learned = (term for term in model.terms if term.parameters.size and not term.frozen)
+    return [term for term in learned if not isinstance(term, Couplings) and id(term) not in of_units]
+
+
+def presence(part: Couplings) -> Array:
+    return part.present() if isinstance(part, Block) else np.ones(part.parameters.shape, dtype=bool)
+
+
+class Ascent:
+    """To take a step, fill in `gradient` and the rows' slopes, and call `climb`."""
+
+    def __init__(self, plan: Plan, frame: Frame, settings: Settings) -> None:
+        self.plan, self.device, self.real, model = plan, plan.device, plan.precision.real, plan.model
+        self.host_terms, self.is_hidden = host_terms(model), plan.by_row(model.hidden[plan.model.unit_of]) > 0
+        # Centring lets a weight's step move biases too, so it needs them all at its disposal.
+        self.is_centred = (
+            settings.centre
+            and all(isinstance(term, BuiltIn) for term in model.terms)
+            and not any(group.bias.frozen for group in model.groups.values())
+        )
+        self.n_weights = (
+            plan.weights.forward.stop if isinstance(plan.weights, Dense) else plan.wiring.weight.size
+        )
+        self._gradient: Any = None
+
+        optimizer = settings.optimizer
+        memory, epsilon = (optimizer.memory, optimizer.epsilon) if isinstance(optimizer, Adam) else (0, 0)
+        self._host_pace = Pace(
+            *map(float, (optimizer.momentum, memory, epsilon, settings.weight_decay, settings.sparsity or 0))
+        )
+
+        def averages(size: int, zeros: Any = self.device.zeros, dtype: Any = self.real) -> Averages:
+            return Averages(*(zeros(size * (optimizer.n_averages > number), dtype) for number in range(2)))
+
+        self.host_averages = [
+            averages(term.parameters.size, np.zeros, np.float64) for term in self.host_terms
+        ]
+        self.learner = Learner(
+            Pace(*map(self.real, self._host_pace)),
+            self._rows(frame, settings),
+            of_bias=averages(plan.n_rows),
+            of_variance=averages(plan.n_rows),
+            of_weight=averages(self.n_weights),
+            learns_weight=self.device.upload(self._weight_flags()),
+        )
+        self.rows = self.learner.rows
+        self._centre_biases()
+
+    def _rows(self, frame: Frame, settings: Settings) -> Rows:
+        rows = Rows(*np.zeros((len(Rows._fields), self.plan.row_of.size)))
+        rows.centre[:], rows.gain[:] = frame.centre * self.is_centred, frame.gain
+        for group in self.plan.model.groups.values():
+            columns, variance = group.columns, group.variance
+            rows.learns_bias[columns] = not group.bias.frozen
+            if (
+                group.hidden
+                and is_tabular(group.units)
+                and group.units.values == (0, 1)
+                and settings.sparsity
+            ):
+                rows.sparsity_cost[columns] = settings.sparsity_cost
+            if variance is not None:
+                rows.is_gaussian[columns], rows.learns_variance[columns] = 1, not variance.frozen
+                floor = LEAST_VARIANCE * (0.5 / frame.gain[columns]) ** 2
+                rows.least_variance[columns] = np.minimum(floor, variance.parameters)
+        return Rows(*(self.device.upload(self.plan.by_row(values)) for values in rows))
+
+    def _weight_flags(self) -> Array:
+        plan, learned = self.plan, {id(term) for term in self.plan.model.terms if not term.frozen}
+        flags = [presence(part) & (id(part) in learned) for part in plan.weights.parts]
+        n_stored = self.n_weights
+        if isinstance(plan.weights, Dense):
+            n_stored = len(plan.weights.forward.sources) * len(plan.weights.forward.targets)
+        packed = self.packed(flags)
+        return packed[:0] if np.count_nonzero(packed) == n_stored else packed
+
+    def packed(self, values: list[Array]) -> Array:
+        """One array per coupling term, laid out as the gradient is."""
+        return self.plan.weights.pack(values, self.real)[: self.n_weights]
+
+    @property
+    def gradient(self) -> Any:
+        """The plain gradient of each weight. The fused path never needs it whole."""
+        if self._gradient is None:
+            self._gradient = self.device.zeros(self.n_weights, self.real)
+        return self._gradient
+
+    def climb(self, rate: float, host_gradients: list[Array]) -> None:
+        plan, device, wiring, step = self.plan, self.device, self.plan.wiring, self.real(rate)
+        device.for_vectors(learning.climb_rows, range(1), plan.n_rows, wiring, self.learner, step)
+        if isinstance(plan.weights, Dense):
+            sources, targets, _, pitch = plan.weights.forward
+            arguments = wiring, self.learner, Window(self.gradient, 0, pitch), targets.start, step
+            device.for_vectors(learning.climb_matrix, sources, len(targets), *arguments)
+            if plan.weights.is_layered:
+                backward = Window(wiring.weight, plan.weights.backward.offset, plan.weights.backward.pitch)
+                device.transpose(Window(wiring.weight, 0, pitch), backward, len(sources), len(targets))
+            else:
+                device.for_each(learning.mirror, sources, len(targets), wiring)
+        else:
+            device.for_each(
+                learning.climb_sparse, range(plan.n_rows), 1, wiring, self.learner, self.gradient, step
+            )
+        self.uncentre()
+        for term, averages, gradient in zip(self.host_terms, self.host_averages, host_gradients, strict=True):
+            gradient = (gradient - self._host_pace.weight_decay * term.parameters).ravel()
+            steps = np.empty(gradient.size)
+            Cpu(1).for_each(
+                learning.climb_parameter, range(1), steps.size, self._host_pace, averages, gradient, steps
+            )
+            term.parameters += rate * steps.reshape(term.parameters.shape)
+        if self.host_terms:
+            plan.push_host_terms()
+
+    def uncentre(self) -> None:
+        """Bring the plain biases up to date, and mark the parameters as changed."""
+        self._pull()
+        self.device.for_vectors(learning.uncentre, range(1), self.plan.n_rows, self.plan.wiring, self.rows)
+        self.plan.version += 1
+
+    def _pull(self) -> None:
+        plan, n_rows = self.plan, self.plan.n_rows
+        if not self.is_centred:
+            return
+        if plan.storage == "sparse":
+            self.device.for_each(learning.pull_sparse, range(1), n_rows, plan.wiring, self.rows)
+            return
+        for side in range(len(plan.sides)):
+            fill_sums(plan, Window(self.rows.centre, 0, n_rows), Window(self.rows.pull, 0, n_rows), 1, side)
+
+    def _centre_biases(self) -> None:
+        """The inverse of `uncentre`."""
+        self._pull()
+        rows, wiring = self.rows, self.plan.wiring
+        bias, variance, centre, is_gaussian, pull = map(
+            self.device.download, (wiring.bias, wiring.variance, rows.centre, rows.is_gaussian, rows.pull)
+        )
+        self.device.overwrite(rows.centred_bias, bias - is_gaussian * centre / variance + pull)
+        self.uncentre()
+
+    def recentre(self, n_updates: int) -> None:
+        """Move the hidden centres to the mean activity of the last updates. The model stays the same."""
+        if self.is_centred and self.is_hidden.any():
+            centre, total = map(self.device.download, (self.rows.centre, self.rows.total_activity))
+            self.device.overwrite(
+                self.rows.centre, np.where(self.is_hidden, total / self.real(n_updates), centre)
+            )
+            self._centre_biases()
+        self.device.overwrite(self.rows.total_activity, np.zeros(self.plan.n_rows, self.real))
+
+    # A saved state is by feature and by term, so that it outlives the plan's layout.
+
+    def _by_row(self) -> Iterator[tuple[str, Any]]:
+        yield from ((name, getattr(self.rows, name)) for name in KEPT_ROWS)
+        for owner in ("of_bias", "of_variance"):
+            averages = getattr(self.learner, owner)._asdict()
+            yield from ((f"{name}_{owner}", array) for name, array in averages.items() if array.size)
+
+    def state(self) -> dict[str, Any]:
+        download, plan = self.device.download, self.plan
+        return {
+            "features": {name: download(array)[plan.row_of] for name, array in self._by_row()},
+            "weights": [
+                [np.array(own) for own in plan.weights.unpack(download(array))]
+                for array in self.learner.of_weight
+                if array.size
+            ],
+            "host_terms": [[array.copy() for array in averages] for averages in self.host_averages],
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name, array in self._by_row():
+            self.device.overwrite(array, self.plan.by_row(state["features"][name]))
+        for array, saved in zip(self.learner.of_weight, state["weights"], strict=False):
+            self.device.overwrite(array, self.packed(saved))
+        for averages, saved in zip(self.host_averages, state["host_terms"], strict=True):
+            for array, values in zip(averages, saved, strict=True):
+                array[...] = values
+        self.uncentre()

@@ -1,0 +1,139 @@
+"""Training data of any kind, checked once and then served a few batches at a time."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ebm.graph.checks import Array, numeric
+from ebm.graph.factors import Factor
+from ebm.graph.model import Model
+from ebm.graph.states import as_data, is_frame
+from ebm.graph.terms import as_slice, row_chunks
+from ebm.graph.units import is_tabular
+
+PREVIEW_ROWS = 256
+LOOK_AHEAD_ROWS = 4096
+"""A stream that can be read only once is summarised from this many rows."""
+
+
+class Dataset:
+    """A table, or a stream of tables. `mean` and `variance` are by feature, and 0 for hidden ones."""
+
+    def __init__(self, model: Model, data: Any) -> None:
+        self.model = model
+        self._stream = data if _is_stream(data) else None
+        self._table = None if self._stream is not None else self._as_table(data)
+        self.is_repeatable = not isinstance(self._stream, Iterator)
+        pieces = self._pieces()
+        if not self.is_repeatable:
+            pieces, rest = _first_rows(pieces), pieces
+            self._stream = itertools.chain(pieces, rest)
+        self._summarise(pieces)
+
+    def _as_table(self, data: Any) -> Any:
+        """An array or a CSR matrix that shares the caller's memory wherever it can."""
+        if sp.issparse(data):
+            return sp.csr_array(data)
+        if is_frame(data):
+            return self._checked(data)
+        if hasattr(data, "__cuda_array_interface__") or hasattr(data, "copy_to_host"):
+            from ebm.kernels.cuda.device import as_device_array
+
+            return as_device_array(data).copy_to_host()
+        return numeric("data", data)
+
+    def _checked(self, rows: Any) -> Array:
+        # A factor's energy is defined at its units' values, and not between them.
+        return as_data(self.model, rows, probabilities=not self.model.parts(Factor))
+
+    def _pieces(self) -> Iterable[Array]:
+        """All rows in order, checked, as dense arrays of moderate size."""
+        stream = self._stream() if callable(self._stream) else self._stream
+        first_row = 0
+        for table in [self._table] if stream is None else map(self._as_table, stream):
+            if table.ndim != 2:
+                self._checked(table)
+            for rows in row_chunks(*table.shape):
+                try:
+                    yield self._checked(table[rows])
+                except ValueError as error:
+                    skipped = first_row + rows.start
+                    raise ValueError(
+                        f"{error} (counting from row {skipped:,})" if skipped else error
+                    ) from None
+            first_row += table.shape[0]
+
+    def _summarise(self, pieces: Iterable[Array]) -> None:
+        model = self.model
+        place = np.cumsum(~model.hidden) - 1
+        groups = [(g, as_slice(place[g.indices])) for g in model.groups.values() if not g.hidden]
+        origin, total, squares, self.count = np.zeros((4, model.n_features))
+        self.n_rows, self.has_missing = 0, False
+        for piece in pieces:
+            if not self.n_rows:
+                self.preview = np.array(piece[:: -(-len(piece) // PREVIEW_ROWS)])
+                """Some rows on which to watch the progress."""
+            has_missing = piece.dtype.kind == "f" and bool(np.isnan(piece).any())
+            for group, span in groups:
+                x, columns = group.units.features(piece[:, span]), group.columns
+                absent = np.isnan(piece[:, span]).sum(axis=0).repeat(group.units.width) if has_missing else 0
+                if not is_tabular(group.units):
+                    # Sums of differences from one of the values lose no digits to a large mean.
+                    some_value = np.nan_to_num(np.fmax.reduce(x.astype(np.float64)))
+                    origin[columns] = np.where(self.count[columns] > 0, origin[columns], some_value)
+                    x = x - origin[columns]
+                    squares[columns] += np.nansum(x * x, axis=0)
+                total[columns] += (np.nansum if has_missing else np.sum)(x, axis=0, dtype=np.float64)
+                self.count[columns] += len(piece) - absent
+            self.n_rows, self.has_missing = self.n_rows + len(piece), self.has_missing or has_missing
+        if not self.n_rows:
+            raise ValueError("data has no rows")
+        shift = total / np.maximum(self.count, 1)
+        self.mean = origin + shift
+        self.variance = np.maximum(squares / np.maximum(self.count, 1) - shift**2, 0)
+
+    def runs(self, size: int, rng: np.random.Generator | None) -> Iterator[Array]:
+        """One pass in runs of `size` rows, and then the rest. A stream is shuffled piece by piece."""
+        if self._table is not None:
+            order = None if rng is None else rng.permutation(self.n_rows)
+            for first in range(0, self.n_rows, size):
+                run = self._table[
+                    slice(first, first + size) if order is None else order[first : first + size]
+                ]
+                yield run.toarray() if sp.issparse(run) else run
+            return
+        waiting: list[Array] = []
+        n_waiting = n_read = 0
+        for piece in self._pieces():
+            # A copy, since a reader may fill the same buffer again.
+            waiting.append(piece.copy() if rng is None else rng.permutation(piece))
+            n_waiting, n_read = n_waiting + len(piece), n_read + len(piece)
+            if n_waiting >= size:
+                *whole, rest = np.split(np.concatenate(waiting), range(size, n_waiting + 1, size))
+                yield from whole
+                waiting, n_waiting = [rest], len(rest)
+        if not n_read:
+            raise ValueError("data gave no rows when it was read again; pass a function that opens it anew")
+        if n_waiting:
+            yield np.concatenate(waiting)
+
+
+def _is_stream(data: Any) -> bool:
+    if isinstance(data, list | tuple):
+        return bool(data) and getattr(data[0], "ndim", 0) == 2
+    is_table = hasattr(data, "shape") or isinstance(data, str | bytes | dict)
+    return not is_table and (callable(data) or isinstance(data, Iterable))
+
+
+def _first_rows(pieces: Iterable[Array]) -> list[Array]:
+    ahead, n_rows = [], 0
+    for piece in pieces:
+        ahead.append(piece.copy())
+        if (n_rows := n_rows + len(piece)) >= LOOK_AHEAD_ROWS:
+            break
+    return ahead

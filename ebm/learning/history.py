@@ -1,0 +1,98 @@
+"""What `fit` reports, and how it is measured."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ebm.graph.checks import Array
+from ebm.graph.factors import Factor
+from ebm.graph.states import with_hidden
+from ebm.kernels import learning
+from ebm.kernels.chains import Chains
+from ebm.kernels.layout import Window
+from ebm.kernels.plan import Plan
+from ebm.kernels.rules import GIBBS, MEAN
+from ebm.kernels.seeds import stream
+from ebm.learning.phases import MONITOR, ONE_SWEEP
+
+
+class Epoch(NamedTuple):
+    """The state of training after an epoch."""
+
+    epoch: int
+    """Counted from 1."""
+    updates: int
+    seconds: float
+    """Since the run began, without compilation."""
+    learning_rate: float
+    reconstruction_error: float
+    """The mean squared change of a visible feature in a sweep from the data. It shows life, not quality."""
+    validation_log_likelihood: float = float("nan")
+    """Per row, in nats; NaN for an epoch at which it was not measured."""
+
+
+@dataclass(repr=False)
+class History(Sequence[Epoch]):
+    """An `Epoch` for each epoch. ``history["seconds"]`` is one metric as an array."""
+
+    seed: int
+    epochs: list[Epoch] = field(default_factory=list)
+    stop_reason: str = "finished"
+    """Or "patience", or "callback"."""
+    best_epoch: int | None = None
+    """With validation data: the epoch that scored best."""
+
+    def __len__(self) -> int:
+        return len(self.epochs)
+
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(key, str):
+            return self.epochs[key]
+        if key not in Epoch._fields:
+            raise KeyError(f"The metrics are {', '.join(Epoch._fields)}; not {key!r}")
+        return np.array([getattr(epoch, key) for epoch in self.epochs])
+
+    def to_frame(self) -> Any:
+        import pandas as pd
+
+        return pd.DataFrame(self.epochs, columns=Epoch._fields).set_index("epoch")
+
+    def __repr__(self) -> str:
+        last = f", last {self.epochs[-1]}" if self.epochs else ""
+        return f"<History of {len(self):,} epochs, {self.stop_reason}{last}>"
+
+
+class Reconstruction:
+    """Measures the reconstruction error of some rows, on chains of its own."""
+
+    def __init__(self, plan: Plan, rows: Array, seed: int) -> None:
+        model, device = plan.model, plan.device
+        self.chains, self.start = (Chains(plan, len(rows), stream(seed, MONITOR)) for _ in range(2))
+        states = with_hidden(model, rows)
+        self.start.load(
+            device.upload(states.astype(plan.precision.real)), plan.units, device.upload(np.arange(len(rows)))
+        )
+        self.rule = GIBBS if model.parts(Factor) else MEAN
+        self.features = Window(device.zeros(len(rows) * plan.n_rows, plan.precision.real), 0, plan.n_rows)
+        self.target = self._features(self.start).copy()
+        self.is_known = np.zeros(self.target.shape, dtype=bool)
+        self.is_known[:, plan.row_of] = ~np.isnan(states)[:, model.unit_of]
+
+    def _features(self, chains: Chains) -> Array:
+        plan = chains.plan
+        plan.device.for_each(
+            learning.collect, range(chains.n_chains), plan.n_rows, chains.buffers, self.features
+        )
+        return plan.device.download(self.features.array).reshape(chains.n_chains, -1)
+
+    def error(self) -> float:
+        self.chains.take(self.start)
+        self.chains.sweeps_done = 0
+        for hidden_only in (True, False):
+            self.chains.sweep(self.rule, ONE_SWEEP, hidden_only=hidden_only)
+        change = (self._features(self.chains) - self.target) * self.is_known
+        return float(np.einsum("ij,ij->", change, change)) / max(1, np.count_nonzero(self.is_known))

@@ -1,0 +1,41 @@
+"""What a training step is to do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ebm.graph.checks import non_negative, whole_number
+from ebm.learning.optimizers import Adam, Optimizer
+from ebm.samplers.contrastive import PCD, Contrastive
+from ebm.samplers.deterministic import Exact, PseudoLikelihood
+
+DEFAULT_BATCH = 100
+
+
+@dataclass(frozen=True)
+class Settings:
+    """See `ebm.fit`."""
+
+    sampler: Contrastive | Exact | PseudoLikelihood = PCD()  # noqa: RUF009 (it is frozen)
+    batch_size: int = DEFAULT_BATCH
+    optimizer: Optimizer = Adam()  # noqa: RUF009
+    weight_decay: float = 0.0
+    sparsity: float | None = None
+    sparsity_cost: float = 1.0
+    centre: bool = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.sampler, Contrastive | Exact | PseudoLikelihood):
+            raise TypeError(
+                "sampler must be ebm.CD(), ebm.PCD(), ebm.Exact(), ebm.PseudoLikelihood(), "
+                f"or have a method advance(chains, betas); got {self.sampler!r}"
+            )
+        if not isinstance(self.optimizer, Optimizer):
+            raise TypeError(f"optimizer must be ebm.Adam() or ebm.SGD(), not {self.optimizer!r}")
+        object.__setattr__(self, "batch_size", whole_number("batch_size", self.batch_size))
+        non_negative("weight_decay", self.weight_decay)
+        non_negative("sparsity_cost", self.sparsity_cost)
+        if self.sparsity is not None and not 0 < non_negative("sparsity", self.sparsity) < 1:
+            raise ValueError(
+                f"sparsity is a mean activity, so it must lie between 0 and 1, not {self.sparsity}"
+            )

@@ -1,0 +1,89 @@
+"""Where training starts: each feature's centre and scale, and the parameters of an untrained model."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ebm.graph.checks import Array
+from ebm.graph.model import Model
+from ebm.graph.terms import Block, Couplings
+from ebm.graph.units import Categorical, Gaussian, TwoValued, is_tabular
+from ebm.learning.data import Dataset
+
+JITTER = 0.01
+MAX_JITTER = 0.1
+
+
+class Frame(NamedTuple):
+    """By feature: ``(x - centre) * gain`` varies about as much as a binary unit does."""
+
+    centre: Array
+    gain: Array
+
+    def pair_gains(self, part: Couplings) -> Array:
+        first, second = self.gain[part.first], self.gain[part.second]
+        return np.outer(first, second) if isinstance(part, Block) else first * second
+
+
+def frame_of(model: Model, data: Dataset) -> Frame:
+    centre, gain = data.mean.copy(), np.ones(model.n_features)
+    for group in model.groups.values():
+        units, columns = group.units, group.columns
+        if group.hidden:
+            centre[columns] = units.mean(group.bias.parameters.ravel())
+        if isinstance(units, TwoValued):
+            gain[columns] = 1 / (1 - units.low)
+        elif not is_tabular(units):
+            own = units.variance if isinstance(units, Gaussian) else 1.0
+            gain[columns] = 0.5 / np.sqrt(np.where(data.variance[columns] > 0, data.variance[columns], own))
+    return Frame(centre, gain)
+
+
+def is_untrained(model: Model) -> bool:
+    return not any(term.parameters.any() for term in _learned_couplings(model))
+
+
+def initialise(model: Model, data: Dataset, rng: np.random.Generator) -> None:
+    """Fit each visible unit by itself, and give hidden units small weights that tell them apart.
+
+    Parameters that the user has set, or frozen, stay as they are.
+    """
+    is_blank = {name: not (g.bias.frozen or g.bias.parameters.any()) for name, g in model.groups.items()}
+    for group in model.groups.values():
+        if group.hidden or not is_blank[group.name]:
+            continue
+        units, mean, count = group.units, data.mean[group.columns], data.count[group.columns]
+        # Half an imagined row for each value keeps constant columns from infinite biases.
+        if isinstance(units, TwoValued):
+            high = count * (mean - units.low) / (1 - units.low)
+            group.bias.parameters = np.log((high + 0.5) / (count - high + 0.5)) / (1 - units.low)
+        elif isinstance(units, Categorical):
+            logs = np.log(count * mean + 0.5).reshape(len(group), -1)
+            group.bias.parameters = logs - logs.mean(axis=1, keepdims=True)
+        elif group.variance is not None:
+            if not group.variance.frozen and (group.variance.parameters == 1).all():
+                variance = data.variance[group.columns]
+                group.variance.parameters = np.where(variance > 0, variance, 1.0)
+            group.bias.parameters = mean / group.variance.parameters
+
+    frame, hidden, pull = frame_of(model, data), model.hidden[model.unit_of], np.zeros(model.n_features)
+    size = np.clip(0.3 / np.sqrt(model.n_features), JITTER, MAX_JITTER)
+    for part in _learned_couplings(model):
+        first, second = hidden[part.first], hidden[part.second]
+        touches = np.logical_or.outer(first, second) if isinstance(part, Block) else first | second
+        if touches.any():
+            weights = rng.normal(0, size, touches.shape) * touches * frame.pair_gains(part)
+            if isinstance(part, Block) and part.within:
+                weights = np.triu(weights * part.present())
+                weights += weights.T
+            part.parameters = weights
+            pull += part.spread(weights, frame.centre)
+    for group in model.groups.values():
+        if is_blank[group.name]:
+            group.bias.parameters -= pull[group.columns].reshape(group.bias.parameters.shape)
+
+
+def _learned_couplings(model: Model) -> list[Couplings]:
+    return [term for term in model.terms if isinstance(term, Couplings) and not term.frozen]
