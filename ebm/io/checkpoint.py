@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from ebm.graph.checks import whole_number
 from ebm.graph.model import Model
 from ebm.io import container
-from ebm.io.atomic import FilePath, require_writable
+from ebm.io.atomic import FilePath
 from ebm.io.encode import encode_model
 
 DEFAULT_SECONDS = 10.0
@@ -28,7 +29,7 @@ class Checkpoint:
 
     def read(self, model: Model) -> dict[str, Any] | None:
         # What would fail at the first write should fail before any work is done.
-        require_writable(self.path)
+        tempfile.TemporaryFile(dir=self.path.parent).close()
         encode_model(model)
         if not self.path.exists():
             return None

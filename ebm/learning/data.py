@@ -27,7 +27,7 @@ class Dataset:
     def __init__(self, model: Model, data: Any) -> None:
         self.model = model
         self._stream = data if _is_stream(data) else None
-        self._table = None if self._stream is not None else self._as_table(data)
+        self._table: Any = None if self._stream is not None else self._as_table(data)
         self.is_repeatable = not isinstance(self._stream, Iterator)
         pieces = self._pieces()
         if not self.is_repeatable:

@@ -95,4 +95,4 @@ class Reconstruction:
         for hidden_only in (True, False):
             self.chains.sweep(self.rule, ONE_SWEEP, hidden_only=hidden_only)
         change = (self._features(self.chains) - self.target) * self.is_known
-        return float(np.einsum("ij,ij->", change, change)) / max(1, np.count_nonzero(self.is_known))
+        return float(np.einsum("ij,ij->", change, change)) / max(1, int(self.is_known.sum()))

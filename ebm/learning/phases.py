@@ -86,7 +86,7 @@ class Phases:
 
     def _can_fuse(self) -> bool:
         plan = self.plan
-        return (
+        return bool(
             self.uses_means
             and plan.storage == "layers"
             and self.ascent.is_hidden[plan.sides[1]].all()
