@@ -1,6 +1,7 @@
 import functools
 
 import pytest
+import simulator
 from hypothesis import settings
 
 from ebm.kernels.device import open_device
@@ -24,3 +25,16 @@ def device(request):
     if request.param == "cuda" and why_no_gpu():
         pytest.skip("needs a GPU")
     return request.param
+
+
+@pytest.fixture(params=["simulated", pytest.param("real", marks=pytest.mark.gpu)])
+def cuda(request, monkeypatch):
+    """The string "cuda", for tests that are tiny enough for the simulator: a few thousand updates."""
+    if request.param == "real":
+        if why_no_gpu():
+            pytest.skip("needs a GPU")
+        yield "cuda"
+        return
+    undo = simulator.install(monkeypatch)
+    yield "cuda"
+    undo()

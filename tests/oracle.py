@@ -34,6 +34,7 @@ class Case:
     def energy(self, state):
         x = [self.features(unit, value) for unit, value in enumerate(state)]
         total = self.offset - sum(np.sum(bias * own) for bias, own in zip(self.bias, x, strict=True))
+        total += sum(float(kind.energy(value)) for kind, value in zip(self.units, state, strict=True))
         for (a, b), weight in self.edges.items():
             total -= x[a] @ np.reshape(weight, (x[a].size, x[b].size)) @ x[b]
         return total + sum(function([state[unit] for unit in scope]) for function, scope in self.factors)
@@ -94,7 +95,11 @@ def chi_square(case, draws, beta=1.0, clamp=None):
     """The p-value of independent draws under the case's distribution; 0 if one is impossible."""
     place = {tuple(state): position for position, state in enumerate(case.states().tolist())}
     counts = np.bincount([place[tuple(draw)] for draw in np.asarray(draws).tolist()], minlength=len(place))
-    expected = case.probabilities(beta, clamp) * len(draws)
+    return pooled_chi_square(counts, case.probabilities(beta, clamp))
+
+
+def pooled_chi_square(counts, probabilities):
+    expected = probabilities * counts.sum()
     if counts[expected == 0].any():
         return 0.0
     # The chi-square law needs cells of ten or so, so the rarest states are pooled.
@@ -108,3 +113,26 @@ def chi_square(case, draws, beta=1.0, clamp=None):
 
 def assert_distributed(case, draws, beta=1.0, clamp=None):
     assert chi_square(case, draws, beta, clamp) > FALSE_ALARM
+
+
+def grid_chi_square(energy, axes, draws, beta=1.0):
+    """The p-value of independent draws under ``exp(-beta * energy(*columns))``, by quadrature.
+
+    An axis is a tuple of values, or for a continuous unit a slice that holds all of its mass.
+    """
+    n_cells, per_cell = 24, 25
+    points, cells = [], []
+    for axis, column in zip(axes, np.asarray(draws).T, strict=True):
+        if isinstance(axis, slice):
+            edges = np.linspace(axis.start, axis.stop, n_cells * per_cell + 1)
+            points.append((edges[1:] + edges[:-1]) / 2)
+            cells.append(np.searchsorted(edges[per_cell:-1:per_cell], column))
+        else:
+            points.append(np.array(axis, dtype=float))
+            cells.append(np.array([axis.index(value) for value in column.tolist()]))
+    mass = np.exp(-beta * energy(*np.meshgrid(*points, indexing="ij", sparse=True)))
+    for number, axis in enumerate(axes):
+        if isinstance(axis, slice):
+            mass = np.add.reduceat(mass, np.arange(0, n_cells * per_cell, per_cell), axis=number)
+    counts = np.bincount(np.ravel_multi_index(cells, mass.shape), minlength=mass.size)
+    return pooled_chi_square(counts, mass.ravel() / mass.sum())

@@ -118,6 +118,7 @@ class Site(NamedTuple):
     """A scalar or a vector: what `load` should return."""
     sums: Any
     noise: Any
+    """Scratch space of the loop's, mostly for noise that is drawn ahead."""
     sums_offset: int
     across: Value
     """A uint32 zero; or 0, 1, 2 and so on, where the lanes are consecutive rows of one chain."""
@@ -137,6 +138,12 @@ def offset_of(chains: Buffers, chain: int) -> int:
     """Where a chain's row 0 lies. Its other rows follow at steps of `chains.lanes`."""
     lane = chain & (chains.lanes - 1)
     return (chain - lane) * chains.n_rows + lane
+
+
+@inline
+def is_refresh_due(schedule: Schedule, sweep: int, is_stale: bool) -> bool:
+    """Whether kept sums are to be recomputed before a sweep. It does not depend on how a run is cut."""
+    return (is_stale and sweep == 0) or (schedule.first_sweep + sweep + 1) % REFRESH == 0
 
 
 @inline

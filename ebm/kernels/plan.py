@@ -39,8 +39,9 @@ class Plan:
     """What kernels need of a model. Any number of `Chains` can share it.
 
     `clamped` marks the units that no chain ever updates. `beta` is the largest finite one to
-    be used. `learning` keeps weights and states in floating point. With an `anchor` (a bias per
-    feature), beta runs from independent units with those biases, at 0, to the model, at 1.
+    be used, and `ends_cold` says that an infinite one may follow. `learning` keeps weights and
+    states in floating point. With an `anchor` (a bias per feature), beta runs from independent
+    units with those biases, at 0, to the model, at 1.
     `penalty` is the energy that stands for a forbidden table entry.
     """
 
@@ -52,6 +53,7 @@ class Plan:
         *,
         clamped: Array | None = None,
         beta: float = 1.0,
+        ends_cold: bool = False,
         learning: bool = False,
         anchor: Array | None = None,
         penalty: float = FORBIDDEN,
@@ -69,7 +71,7 @@ class Plan:
         self.offset, self.state_dtype = model.offset, model.state_dtype
         self.is_discrete = set(kinds) <= {TWO_VALUED, CATEGORICAL}
         self.has_finite_values = all(group.units.values for group in model.groups.values())
-        self.precision = choose_precision(model, beta, whole_numbers=not learning)
+        self.precision = choose_precision(model, beta, whole_numbers=not learning, ends_cold=ends_cold)
 
         found = (
             structure.arrange(model, storage)

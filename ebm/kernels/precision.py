@@ -30,7 +30,7 @@ class Precision(NamedTuple):
     """What one unit of a stored weight is worth."""
 
 
-def choose_precision(model: Model, beta: float, *, whole_numbers: bool) -> Precision:
+def choose_precision(model: Model, beta: float, *, whole_numbers: bool, ends_cold: bool) -> Precision:
     """`beta` is the largest finite one to be used. `whole_numbers` permits integer weights."""
     if model.parts(CompiledFunction) or not all(is_tabular(group.units) for group in model.groups.values()):
         return Precision(np.float64, np.float64, 1.0)
@@ -39,12 +39,10 @@ def choose_precision(model: Model, beta: float, *, whole_numbers: bool) -> Preci
     reach = sum((part.spread(own, ones) for part, own in zip(couplings, weights, strict=True)), 0 * ones)
     others = [np.abs(biases(model))] + [np.abs(f.table[np.isfinite(f.table)]) for f in model.parts(Tabular)]
     largest = reach.max() + max(own.max(initial=0) for own in others)
-    typical = np.concatenate([own.ravel()[:: 1 + own.size // SAMPLE] for own in weights + others])
-    typical = np.sort(typical[typical > 0])
-    if typical.size and not (
-        FLOAT32_FIELDS[0] < largest < FLOAT32_FIELDS[1]
-        and beta * largest < MAX_DRIVE
-        and largest < MAX_SPREAD * typical[typical.size // 10]
+    if (
+        beta * largest >= MAX_DRIVE
+        or largest >= FLOAT32_FIELDS[1]
+        or (ends_cold and not _resolves_small_terms(weights + others, largest))
     ):
         return Precision(np.float64, np.float64, 1.0)
     if whole_numbers:
@@ -56,6 +54,13 @@ def choose_precision(model: Model, beta: float, *, whole_numbers: bool) -> Preci
             ):
                 return Precision(np.float32, np.int16, float(scale))
     return Precision(np.float32, np.float32, 1.0)
+
+
+def _resolves_small_terms(sizes: list[Array], largest: float) -> bool:
+    """At zero temperature no noise hides rounding, so the small coefficients must survive it."""
+    typical = np.concatenate([own.ravel()[:: 1 + own.size // SAMPLE] for own in sizes])
+    typical = np.sort(typical[typical > 0])
+    return not typical.size or FLOAT32_FIELDS[0] < largest < MAX_SPREAD * typical[typical.size // 10]
 
 
 def _are_multiples(values: Array, scale: float) -> bool:

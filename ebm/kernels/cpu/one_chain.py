@@ -18,12 +18,12 @@ from ebm.kernels.layout import (
     FIRST,
     LOW,
     PADDING,
-    REFRESH,
     STOP,
     Buffers,
     Schedule,
     Site,
     Wiring,
+    is_refresh_due,
     site_at,
     sweep_beta,
     sweep_key,
@@ -187,7 +187,7 @@ def _chain_kernel(variant: Variant, storage: str) -> Function:
             site = chain_site(chains, chain, noise)
             for sweep in range(schedule.n_sweeps):
                 if keeps_own_sums:  # noqa: SIM102 (a test of its own, so that Numba prunes the branch)
-                    if (is_stale and sweep == 0) or (schedule.first_sweep + sweep + 1) % REFRESH == 0:
+                    if is_refresh_due(schedule, sweep, is_stale):
                         refresh(wiring, site, chains.n_rows)
                 key, beta = (
                     sweep_key(chains, schedule, sweep, chain, 0),

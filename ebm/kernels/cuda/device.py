@@ -10,8 +10,8 @@ import numpy as np
 
 from ebm.graph.checks import Array
 from ebm.kernels.access import GIVEN
-from ebm.kernels.cuda import matrices, sweeps
-from ebm.kernels.cuda.driver import allocating, cuda, launch, require_gpu
+from ebm.kernels.cuda import dense, matrices, sweeps
+from ebm.kernels.cuda.driver import Kernel, allocating, cuda, launch, require_gpu
 from ebm.kernels.device import Device, Loop
 from ebm.kernels.jit import Function, inline
 from ebm.kernels.layers import Layers
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from ebm.kernels.chains import Chains
     from ebm.kernels.plan import Plan, Segments
 
-LAUNCH_UPDATES = 200_000
-"""About how many updates the whole chip does in the time that Python takes to launch a kernel."""
+LAUNCH_UPDATES = 50_000
+"""About how many updates one multiprocessor does in the time that Python takes to launch a kernel."""
 
 
 class Cuda(Device):
@@ -72,12 +72,13 @@ class Cuda(Device):
 
     def loop_for(self, plan: Plan, n_chains: int) -> Loop:
         if plan.storage != "sparse":
-            return Layers() if plan.storage == "layers" else sweeps.ChainPerBlock()
+            return Layers() if plan.storage == "layers" else dense.ChainPerBlock()
         # A block keeps one multiprocessor busy; launching by colour uses them all, but costs launches.
-        n_blocks, n_colours = -(-n_chains // LANES), sum(len(side.host) for side in plan.segments[False])
-        by_blocks = plan.n_rows * LANES * max(n_blocks, self.n_multiprocessors)
-        by_colours = plan.n_rows * n_chains + n_colours * LAUNCH_UPDATES * self.n_multiprocessors / 16
-        return sweeps.Blocks() if by_blocks <= by_colours else sweeps.Colours(n_chains)
+        lanes = _lanes_for(-(-n_chains // self.n_multiprocessors))
+        by_blocks = plan.n_rows * max(lanes, n_chains / self.n_multiprocessors)
+        n_launches = sum(len(side.host) for side in plan.segments[False])
+        by_colours = plan.n_rows * n_chains / self.n_multiprocessors + n_launches * LAUNCH_UPDATES
+        return sweeps.Blocks(lanes) if by_blocks <= by_colours else sweeps.Colours(_lanes_for(n_chains))
 
     def draw_layer(
         self, chains: Chains, variant: Variant, segments: Segments, schedule: Schedule, first: int, stop: int
@@ -91,6 +92,10 @@ class Cuda(Device):
         cuda.synchronize()
 
 
+def _lanes_for(n_chains: int) -> int:
+    return min(LANES, 1 << (n_chains - 1).bit_length())
+
+
 def as_device_array(array: Any) -> Any:
     """Wrap any object with a `__cuda_array_interface__` once, rather than at every launch."""
     return array if hasattr(array, "copy_to_host") else cuda.as_cuda_array(array)
@@ -102,10 +107,10 @@ def _clear(_: int, index: int, array: Any) -> None:
 
 
 @functools.cache
-def each_kernel(body: Function) -> Function:
+def each_kernel(body: Function) -> Kernel:
     def for_each(first: int, n_items: int, n_inner: int, arguments: Any) -> None:
         for item in range(cuda.grid(1), n_items, cuda.gridsize(1)):
             outer = item // n_inner
             body(first + outer, item - outer * n_inner, *arguments)
 
-    return cuda.jit(for_each, launch_bounds=sweeps.THREADS)
+    return Kernel(for_each, sweeps.THREADS)

@@ -7,7 +7,7 @@ import functools
 import importlib.util
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,7 +42,7 @@ def require_gpu() -> int:
     except Exception as error:
         raise unavailable(f"no GPU answers ({' '.join(str(error).split()[:40])})") from error
     try:
-        launch(cuda.jit(_do_nothing), 1, 1, 0)
+        launch(Kernel(_do_nothing, 1), 1, 1, 0)
     except Exception as error:
         raise unavailable(f"the CUDA compiler does not work ({error!r})") from error
     return n_multiprocessors
@@ -52,13 +52,41 @@ def _do_nothing() -> None:
     pass
 
 
-def launch(kernel: Function, grid: Any, block: Any, shared_bytes: int, *arguments: Any) -> None:
-    """Queue a kernel on the default stream."""
+class Kernel(NamedTuple):
+    """A function to run on the GPU. `max_threads` per block decides how many registers each gets."""
+
+    function: Function
+    max_threads: int
+
+
+def launch(kernel: Kernel, grid: Any, block: Any, shared_bytes: int, *arguments: Any) -> None:
+    """Queue a kernel on the default stream. It is compiled on first use."""
+    _configured(kernel, grid, block, shared_bytes)(*arguments)
+
+
+@functools.lru_cache(maxsize=1024)
+def _configured(kernel: Kernel, grid: Any, block: Any, shared_bytes: int) -> Function:
+    if IS_SIMULATED:
+        return functools.partial(_simulate, kernel, grid, block, shared_bytes)
     with warnings.catch_warnings():
         # Small models need few blocks, and the user can do nothing about it.
         warnings.filterwarnings("ignore", message=".*Grid size")
-        configured = kernel[grid, block, 0, shared_bytes]  # type: ignore[index]
-    configured(*arguments)
+        return _compiled(kernel)[grid, block, 0, shared_bytes]
+
+
+@functools.cache
+def _compiled(kernel: Kernel) -> Any:
+    # There is nothing to link in, so link-time optimisation would only compile everything twice.
+    return cuda.jit(kernel.function, launch_bounds=kernel.max_threads, lto=False)
+
+
+def _simulate(kernel: Kernel, grid: Any, block: Any, shared_bytes: int, *arguments: Any) -> None:
+    from numba.cuda.simulator.kernel import FakeCUDAKernel
+
+    with warnings.catch_warnings():
+        # Hashes wrap around on purpose, which NumPy reports.
+        warnings.filterwarnings("ignore", message="overflow encountered")
+        FakeCUDAKernel(kernel.function, device=False)[grid, block, 0, shared_bytes](*arguments)
 
 
 @contextlib.contextmanager

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from ebm.kernels.cuda.driver import cuda, launch
-from ebm.kernels.jit import Function, inline
+from ebm.kernels.cuda.driver import Kernel, cuda, launch
+from ebm.kernels.jit import inline
 from ebm.kernels.layout import Window, entry
 from ebm.kernels.primitives import cast, gather, store
 
@@ -24,10 +24,10 @@ def _entry_or_zero(matrix: Window, row: int, column: int, n_rows: int, n_columns
 
 
 @functools.cache
-def product_kernel(dtype: Any, reach: int, side: int, depth: int) -> Function:
-    """Each thread computes `reach` x `reach` entries, `side` apart so that neighbours coalesce."""
-    tile = side * reach
-    a_shape, b_shape, square = (depth, tile + 1), (depth, tile), (reach, reach)
+def product_kernel(dtype: Any, reach: int) -> Kernel:
+    """Each thread computes `reach` x `reach` entries, `SIDE` apart so that neighbours coalesce."""
+    tile = SIDE * reach
+    a_shape, b_shape, square = (DEPTH, tile + 1), (DEPTH, tile), (reach, reach)
 
     def product(
         a: Window, b: Window, out: Window, n_rows: int, n_inner: int, n_columns: int, add: bool
@@ -41,27 +41,27 @@ def product_kernel(dtype: Any, reach: int, side: int, depth: int) -> Function:
         for i in range(reach):
             for j in range(reach):
                 sums[i, j] = 0
-        for near in range(0, n_inner, depth):
-            for item in range(y * side + x, depth * tile, side * side):
+        for near in range(0, n_inner, DEPTH):
+            for item in range(y * SIDE + x, DEPTH * tile, SIDE * SIDE):
                 k, place = item // tile, item % tile
                 b_tile[k, place] = _entry_or_zero(b, near + k, left + place, n_inner, n_columns)
                 if a.column_step == 1:
-                    k, place = item % depth, item // depth
+                    k, place = item % DEPTH, item // DEPTH
                 a_tile[k, place] = _entry_or_zero(a, top + place, near + k, n_rows, n_inner)
             cuda.syncthreads()
-            for k in range(depth):
+            for k in range(DEPTH):
                 for i in range(reach):
                     for j in range(reach):
-                        sums[i, j] += a_tile[k, y + i * side] * b_tile[k, x + j * side]
+                        sums[i, j] += a_tile[k, y + i * SIDE] * b_tile[k, x + j * SIDE]
             cuda.syncthreads()
         for i in range(reach):
             for j in range(reach):
-                row, column = top + y + i * side, left + x + j * side
+                row, column = top + y + i * SIDE, left + x + j * SIDE
                 if row < n_rows and column < n_columns:
                     at = entry(out, row, column)
                     store(out.array, at, gather(out.array, at) + sums[i, j] if add else sums[i, j])
 
-    return cuda.jit(product, launch_bounds=side * side)
+    return Kernel(product, SIDE * SIDE)
 
 
 def product(
@@ -71,17 +71,7 @@ def product(
     # Large tiles load less per product, but a small batch needs small ones to fill the chip.
     reach = 4 if n_rows * n_columns >= n_multiprocessors * (4 * SIDE) ** 2 else 1
     grid = -(-n_rows // (SIDE * reach)), -(-n_columns // (SIDE * reach))
-    launch(
-        product_kernel(out.array.dtype.type, reach, SIDE, DEPTH),
-        grid,
-        (SIDE, SIDE),
-        0,
-        a,
-        b,
-        out,
-        *shape,
-        add,
-    )
+    launch(product_kernel(out.array.dtype.type, reach), grid, (SIDE, SIDE), 0, a, b, out, *shape, add)
 
 
 @inline
