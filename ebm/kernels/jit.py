@@ -44,6 +44,10 @@ def kernel(
     return dispatcher
 
 
+def allocating_kernel(function: Function) -> Function:
+    return kernel(function, allocates=True)
+
+
 @functools.cache
 def _source_digest() -> bytes:
     sources = sorted(Path(__file__).parent.rglob("*.py"))

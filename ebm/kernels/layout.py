@@ -58,7 +58,7 @@ class Wiring(NamedTuple):
     anchor: Any
     """A bias that beta leaves alone. It shapes the distribution that AIS starts from."""
     anchored: Any
-    """1 if beta leaves the units' own energies alone too, else 0."""
+    """The fixed beta of the units' own energies, or 0 where they follow the sweep's."""
     variance: Any
     scale: Any
     weight: Any

@@ -40,8 +40,8 @@ class Plan:
 
     `clamped` marks the units that no chain ever updates. `beta` is the largest finite one to
     be used, and `ends_cold` says that an infinite one may follow. `learning` keeps weights and
-    states in floating point. With an `anchor` (a bias per feature), beta runs from independent
-    units with those biases, at 0, to the model, at 1.
+    states in floating point. With an `anchor` (a bias per feature), sweeps at 0 draw independent
+    units with those biases, and sweeps at `beta` draw the model, both at inverse temperature `beta`.
     `penalty` is the energy that stands for a forbidden table entry.
     """
 
@@ -59,7 +59,7 @@ class Plan:
         penalty: float = FORBIDDEN,
         storage: structure.Storage | None = None,
     ) -> None:
-        self.device, self.penalty, self._model = device, penalty, model
+        self.device, self.beta, self.penalty, self._model = device, beta, penalty, model
         self.clamped = np.zeros(model.n_units, dtype=bool) if clamped is None else clamped
         self.is_anchored = anchor is not None
         self.version = self._model_version = 0
@@ -155,8 +155,8 @@ class Plan:
             calls = factors.Calls(*map(upload, (*uses, self._call_parameters(), events)))
         return Wiring(
             bias=upload(self.by_row(biases(model)) - self._anchor),
-            anchor=upload(self._anchor),
-            anchored=real(self.is_anchored),
+            anchor=upload(real(self.beta) * self._anchor),
+            anchored=real(self.beta * self.is_anchored),
             variance=upload(self.by_row(variance, fill=1.0)),
             scale=real(scale),
             weight=upload(self._packed_weights()),

@@ -13,7 +13,7 @@ from ebm.kernels import factors
 from ebm.kernels.access import Access, read
 from ebm.kernels.jit import Function, Value, inline
 from ebm.kernels.layout import FIRST, KIND, LOW, STOP, WIDTH, Site, Wiring
-from ebm.kernels.noise import ONE, exponential, gumbel, normal, subkey, uniform
+from ebm.kernels.noise import exponential, gumbel, normal, subkey, uniform
 from ebm.kernels.primitives import cast, fill, load, square_root, where
 from ebm.kernels.rules import Rule
 
@@ -194,7 +194,7 @@ def _categorical(variant: Variant, steps: _Steps) -> Function:
 @inline
 def _stiffness(wiring: Wiring, beta: Value) -> Value:
     """What multiplies a unit's own energy."""
-    return wiring.anchored + (ONE - wiring.anchored) * beta
+    return wiring.anchored + cast(wiring.anchored == 0, wiring.bias.dtype) * beta
 
 
 def _gaussian(variant: Variant, steps: _Steps) -> Function:
