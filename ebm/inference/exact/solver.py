@@ -54,8 +54,7 @@ class Solver:
     def method(self, clamp: Any = None, *, task: Task = "log_partition") -> Choice:
         """See `ebm.exact.method`."""
         self.model.validate()
-        jobs = self._planner.jobs(np.isnan(np.atleast_2d(as_clamp(self.model, clamp))), task)
-        return Choice(max(jobs, key=lambda job: job.seconds).method.name, sum(job.seconds for job in jobs))
+        return _choice(self._planner.jobs(np.isnan(np.atleast_2d(as_clamp(self.model, clamp))), task))
 
     def log_partition(self, *, beta: float = 1.0, clamp: Any = None) -> Any:
         """See `ebm.exact.log_partition`."""
@@ -90,12 +89,22 @@ class Solver:
 
     def log_likelihood(self, data: Any, *, beta: float = 1.0) -> Array:
         """See `ebm.exact.log_likelihood`."""
-        snapshot, rows = Snapshot(self.model, beta), as_data(self.model, data)
-        jobs = self._planner.jobs(self._unknown(rows), "log_partition")
-        values = np.full(len(rows), -self.log_partition(beta=beta))
+        rows = as_data(self.model, data)
+        self.method()
+        return self.log_weights(rows, beta=beta)[0] - self.log_partition(beta=beta)
+
+    def log_weights(self, rows: Array, *, beta: float = 1.0) -> tuple[Array, Choice]:
+        """log Z with each row clamped, which is minus infinity if it is forbidden, and the method.
+
+        `rows` have been checked, and have a column for every unit or for every visible one.
+        """
+        snapshot, is_wide = Snapshot(self.model, beta), rows.shape[1] == self.model.n_units
+        jobs = self._planner.jobs(np.isnan(rows) if is_wide else self._unknown(rows), "log_partition")
+        values = np.empty(len(rows))
         for method, some in _batches(jobs):
-            values[some] += method.log_partition(snapshot, with_hidden(self.model, rows[some]))
-        return values
+            clamps = rows[some].astype(np.float64) if is_wide else with_hidden(self.model, rows[some])
+            values[some] = method.log_partition(snapshot, clamps)
+        return values, _choice(jobs)
 
     def gradient(self, data: Any, *, beta: float = 1.0) -> list[Array]:
         """See `ebm.exact.gradient`."""
@@ -135,6 +144,10 @@ class Solver:
             allowed[some], states[some] = method.draw(snapshot, rows[some], n_samples, rng)
         _require_allowed(allowed, held)
         return states if held.ndim == 2 else states[0]
+
+
+def _choice(jobs: list[Job]) -> Choice:
+    return Choice(max(jobs, key=lambda job: job.seconds).method.name, sum(job.seconds for job in jobs))
 
 
 def _batches(jobs: list[Job]) -> Iterator[tuple[Method, Array]]:

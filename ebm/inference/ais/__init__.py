@@ -1,0 +1,1 @@
+"""Annealed importance sampling (Neal, 2001), checked by reverse runs (Burda et al., 2015)."""

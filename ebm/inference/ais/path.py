@@ -1,0 +1,160 @@
+"""The distributions that lead from independent units to a model, and weighted walks along them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ebm.graph.checks import Array
+from ebm.graph.factors import Factor
+from ebm.graph.model import Model
+from ebm.graph.units import is_tabular
+from ebm.inference import exact
+from ebm.inference.ais.schedule import Schedule
+from ebm.kernels.chains import Chains
+from ebm.kernels.device import Device
+from ebm.kernels.pacing import Pacer
+from ebm.kernels.plan import Plan
+from ebm.kernels.rules import GIBBS
+from ebm.kernels.seeds import stream
+
+HOTTEST = 1e-12
+"""Stands for beta = 0, where forbidden states still have to be annealed away."""
+BATCH_ENTRIES = 1 << 20
+"""Rows of clamps are annealed in batches of about this many chains times features."""
+
+Tick = Callable[[int], None]
+"""Hears, every few milliseconds, how many sweeps of single chains were done."""
+
+
+class Walk(NamedTuple):
+    """One passage along the path. Arrays begin with the axes (n_rows, n_chains)."""
+
+    log_weights: Array
+    """Their weights have the mean Z, for the model with penalties in place of forbidden entries."""
+    allowed: Array
+    """Which chains ended in a state that pays no penalty."""
+    states: Array
+    open_share: Array
+    """For each row, the share of q_0 that no compiled factor forbids."""
+    variances: Array
+    """How much of the log weights' variance arose in each stretch of the schedule."""
+
+
+class Path:
+    """``q_t = q_0 ** (1 - t) * p ** t``, where q_0 has independent units with the log-odds `anchor`.
+
+    A forbidden table entry costs `penalty` nats in p, so that chains can cross it on the way.
+    Each of the `rows` of clamps, with NaN for free units, gets `n_chains` chains.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        device: Device,
+        rows: Array,
+        n_chains: int,
+        *,
+        beta: float,
+        anchor: Array,
+        penalty: float,
+    ) -> None:
+        self.model, self.rows, self.n_chains = model, rows, n_chains
+        self.beta, self.anchor, self.penalty = max(beta, HOTTEST), anchor, penalty
+        step = max(1, BATCH_ENTRIES // (n_chains * model.n_features))
+        self.batches = [slice(first, first + step) for first in range(0, len(rows), step)]
+        self.plan = Plan(
+            model,
+            device,
+            min(len(rows), step) * n_chains,
+            clamped=~np.isnan(rows).any(axis=0),
+            beta=self.beta,
+            anchor=anchor / self.beta,
+            penalty=penalty / self.beta,
+        )
+        self.hard_tables = [factor for factor in self.plan.tabular if np.isinf(factor.table).any()]
+
+    def forward(self, schedule: Schedule, seed: np.random.SeedSequence, tick: Tick) -> Walk:
+        """Anneal exact draws from q_0 to the model."""
+        walks = []
+        for number, batch in enumerate(self.batches):
+            rows = self.rows[batch]
+            chains = self._start(rows, stream(seed, number))
+            # No penalty softens a compiled factor, so chains that start where it forbids count for nothing.
+            is_open = self._obey(chains, self.plan.compiled).reshape(len(rows), -1)
+            gains = self._walk(chains, schedule, tick).reshape(-1, *is_open.shape)
+            log_weights = np.where(is_open, gains.sum(axis=0) + self._log_start(rows)[:, None], -np.inf)
+            allowed = is_open & self._obey(chains, self.hard_tables).reshape(is_open.shape)
+            spread = gains - gains.mean(axis=2, keepdims=True, where=is_open | ~is_open.any(axis=1)[:, None])
+            variances = (spread**2 * is_open).mean(axis=2).T
+            states = chains.states.reshape(*is_open.shape, -1)
+            walks.append((log_weights, allowed, states, is_open.mean(axis=1), variances))
+        *by_row, variances = map(np.concatenate, zip(*walks, strict=True))
+        return Walk._make([*by_row, variances.mean(axis=0)])
+
+    def backward(self, schedule: Schedule, states: Array, seed: np.random.SeedSequence, tick: Tick) -> Array:
+        """Melt `states` (n_rows, n, n_units). If they come from the model, the weights' mean is 1 / Z."""
+        log_weights = np.empty(states.shape[:2])
+        for number, batch in enumerate(self.batches):
+            rows = self.rows[batch]
+            chains = self._chains(rows, states.shape[1], stream(seed, number))
+            chains.states = states[batch].reshape(chains.n_chains, -1)
+            gains = self._walk(chains, schedule.reversed(), tick).sum(axis=0)
+            log_weights[batch] = gains.reshape(len(rows), -1) - self._log_start(rows)[:, None]
+        return log_weights
+
+    def _chains(self, rows: Array, n_chains: int, seed: np.random.SeedSequence) -> Chains:
+        clamp = rows if len(rows) == 1 else rows.repeat(n_chains, axis=0)
+        return Chains(self.plan, len(rows) * n_chains, seed, clamp)
+
+    def _start(self, rows: Array, seed: np.random.SeedSequence) -> Chains:
+        chains = self._chains(rows, self.n_chains, seed)
+        if not self.plan.compiled:
+            chains.sweep(GIBBS, np.zeros(1))
+            return chains
+        # Next to a compiled factor, one update is not an independent draw.
+        base = self.model.copy()
+        base.terms = [term for group in base.groups.values() for term in group.terms]
+        for group in base.groups.values():
+            group.bias.parameters = (
+                self.anchor[group.columns].reshape(group.bias.parameters.shape) / self.beta
+            )
+        states = exact.sample(base, self.n_chains, beta=self.beta, clamp=rows, seed=chains.rng)
+        chains.states = states.reshape(chains.n_chains, -1)
+        return chains
+
+    def _log_start(self, rows: Array) -> Array:
+        """log Z of q_0 for each row of clamps."""
+        total = np.zeros(len(rows))
+        for group in self.model.groups.values():
+            units, field, values = group.units, self.anchor[group.columns], rows[:, group.indices]
+            free = np.isnan(values)
+            total += free @ units.log_normaliser(field, self.beta)
+            total += np.nan_to_num(units.features(values)) @ field
+            if not is_tabular(units):
+                total -= self.beta * units.energy(values).sum(axis=1, where=~free)
+        return total
+
+    def _obey(self, chains: Chains, factors: Sequence[Factor]) -> Array:
+        """Which chains are in a state that none of these factors forbids."""
+        obey = np.ones(chains.n_chains, dtype=bool)
+        if factors:
+            x = self.model.features(chains.states)
+            obey &= np.isfinite(sum(factor.energy(x) for factor in factors))
+        return obey
+
+    def _walk(self, chains: Chains, schedule: Schedule, tick: Tick) -> Array:
+        """The log weight that each chain gains in each stretch: (n_stretches, n_chains)."""
+        pacer, betas = Pacer(self.plan.device, chains.work), self.beta * schedule.levels
+        stretches = schedule.stretches()
+        gains = np.zeros((len(stretches), chains.n_chains))
+        for gain, stretch in zip(gains, stretches, strict=True):
+            for step in stretch:
+                gain -= (betas[step + 1] - betas[step]) * chains.energies()
+                for sweeps in pacer.steps(int(schedule.sweeps[step])):
+                    chains.sweep(GIBBS, np.broadcast_to(betas[step + 1], sweeps.stop - sweeps.start))
+                    tick((sweeps.stop - sweeps.start) * chains.n_chains)
+        self.plan.forbidding_function()
+        return gains

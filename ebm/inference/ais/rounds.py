@@ -1,0 +1,190 @@
+"""Rounds of annealing, each tuned by the one before, until the error bar can be believed."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ebm.graph.checks import Array
+from ebm.graph.factors import Tabular
+from ebm.graph.model import Model
+from ebm.inference.ais.anchor import anchor_of
+from ebm.inference.ais.path import Path, Tick, Walk
+from ebm.inference.ais.schedule import Schedule
+from ebm.inference.ais.weights import LogMean, resample
+from ebm.inference.estimate import Estimate
+from ebm.kernels.device import Device
+from ebm.kernels.jit import Stopwatch
+from ebm.kernels.seeds import stream
+from ebm.samplers.temperatures import field_scales
+
+FIRST_SWEEPS, MAX_GROWTH = 8, 8
+TRUSTED_SWEEPS = 512
+"""A shorter run can be even only because no chain has had time to find a narrow mode."""
+EVEN = 0.25
+"""Below this share of effective chains, the weights cannot tell their own variance."""
+AGREED = 3.0
+"""In standard errors."""
+ROUNDING = 1e-3
+UNEVEN_VARIANCE = 2.0
+"""Log weights that vary more than this call for a better start."""
+PILOT_SHARE = 0.1
+FIRST_PENALTY, MAX_PENALTY = 4.0, 1e6
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+class Annealer:
+    """Estimates log Z for each of the `rows` of clamps. Results have an entry per row."""
+
+    def __init__(
+        self,
+        model: Model,
+        device: Device,
+        rows: Array,
+        n_chains: int,
+        beta: float,
+        seed: np.random.SeedSequence,
+        report: Callable[..., None],
+    ) -> None:
+        self.model, self.device, self.rows, self.n_chains = model, device, rows, n_chains
+        self.beta, self.report, self.watch = beta, report, Stopwatch()
+        self.seeds = (stream(seed, number) for number in itertools.count())
+        self.deadline = math.inf
+        field = beta * float(np.sqrt(np.mean(field_scales(model) ** 2)))
+        n_scopes = sum(len(factor.columns) for factor in model.parts(Tabular))
+        self.path = self._path(np.zeros(model.n_features), FIRST_PENALTY + math.log1p(n_scopes) + field)
+        self.schedule = Schedule.first(field)
+
+    def fixed(self, n_sweeps: int) -> Estimate:
+        """Spend `n_sweeps` per chain, pilots included, and check nothing."""
+        if (n_pilot := int(PILOT_SHARE * n_sweeps)) >= FIRST_SWEEPS:
+            walk = self._forward(n_pilot)
+            self._adapt(walk)
+            n_sweeps -= n_pilot * (1 + self._try_anchor(walk, n_pilot))
+        forward = _log_z(self._forward(n_sweeps))
+        return Estimate(forward.value, forward.stderr, "AIS", forward.ess, converged=None)
+
+    def adaptive(self, tolerance: float, seconds: float) -> Estimate:
+        """Lengthen the run until the standard error is within `tolerance` and both directions agree."""
+        n_sweeps, is_last, may_anchor = FIRST_SWEEPS, False, True
+        with contextlib.suppress(_OutOfTime):
+            while True:
+                began, walk = self.watch.seconds, self._forward(n_sweeps)
+                forward, pace = _log_z(walk), (self.watch.seconds - began) / n_sweeps
+                estimate = Estimate(forward.value, forward.stderr, "AIS", forward.ess, converged=False)
+                # From here on there is something to return.
+                self.deadline = seconds
+                growth = _growth(walk, forward, tolerance)
+                is_promising = growth <= 1 and n_sweeps >= TRUSTED_SWEEPS
+                # A longer run is worth starting only if it and its reverse fit in the time left.
+                is_last = is_last or self._affordable(pace, n_sweeps / 2) < 1.5 * n_sweeps
+                if is_promising or is_last:
+                    estimate = self._cross_checked(walk, forward, n_sweeps)
+                    if is_last or estimate.converged:
+                        break
+                self._adapt(walk)
+                if may_anchor and n_sweeps >= TRUSTED_SWEEPS:
+                    may_anchor = False
+                    self._try_anchor(walk, n_sweeps)
+                growth = MAX_GROWTH if n_sweeps < TRUSTED_SWEEPS else np.clip(1.3 * growth, 2, MAX_GROWTH)
+                wanted, affordable = int(growth * n_sweeps), self._affordable(pace)
+                is_last = affordable <= wanted
+                n_sweeps = int(max(n_sweeps, min(wanted, affordable)))
+        return estimate
+
+    def _affordable(self, pace: float, sweeps_first: float = 0) -> float:
+        """The sweeps of the longest round that still fits, with its reverse and a margin."""
+        return ((self.deadline - self.watch.seconds) / max(pace, 1e-9) - sweeps_first) / 1.8
+
+    def _path(self, anchor: Array, penalty: float) -> Path:
+        model, device = self.model, self.device
+        return Path(model, device, self.rows, self.n_chains, beta=self.beta, anchor=anchor, penalty=penalty)
+
+    def _forward(self, n_sweeps: int) -> Walk:
+        self.schedule = self.schedule.resized(n_sweeps, self.model.n_units)
+        return self.path.forward(self.schedule, next(self.seeds), self._tick("forward", self.n_chains))
+
+    def _tick(self, direction: str, n_chains: int) -> Tick:
+        n_sweeps, done = int(self.schedule.sweeps.sum()), 0
+
+        def tick(count: int) -> None:
+            nonlocal done
+            done += count
+            self.report(done / (n_sweeps * n_chains * len(self.rows)), f"{direction}, {n_sweeps:,} sweeps")
+            if self.watch.seconds > self.deadline:
+                raise _OutOfTime
+
+        return tick
+
+    def _adapt(self, walk: Walk) -> None:
+        """Tune the schedule, and raise the penalty if the weight lies mostly on forbidden states."""
+        self.schedule = self.schedule.tuned(walk.variances)
+        if self.path.hard_tables and _allowed_share(walk).mean() < 0.7:
+            self.path = self._path(self.path.anchor, min(2 * self.path.penalty, MAX_PENALTY))
+
+    def _try_anchor(self, walk: Walk, n_sweeps: int) -> bool:
+        """If the weights are uneven, race a start that resembles the final states. Says whether it ran."""
+        anchor = anchor_of(self.model, walk.states.reshape(-1, self.model.n_units), self.beta)
+        anchor *= np.isnan(self.rows).any(axis=0)[self.model.unit_of]
+        if walk.variances.sum() < UNEVEN_VARIANCE or not anchor.any():
+            return False
+        before = self.path, self.schedule
+        self.path, self.schedule = self._path(anchor, self.path.penalty), Schedule.first(0.0)
+        rival = self._forward(n_sweeps)
+        # The mean log weight is a lower bound on log Z, so the higher one is the closer.
+        if _lower_bound(rival) > _lower_bound(walk):
+            self.schedule = self.schedule.tuned(rival.variances)
+        else:
+            self.path, self.schedule = before
+        return True
+
+    def _cross_checked(self, walk: Walk, forward: LogMean, n_sweeps: int) -> Estimate:
+        """Run back from the final states, resampled, and widen the error bar to cover the difference."""
+        estimate = Estimate(forward.value, forward.stderr, "AIS", forward.ess, converged=False)
+        if not (found := forward.value > -np.inf).any():
+            return estimate
+        n_back, rng = max(2, self.n_chains // 2), np.random.default_rng(next(self.seeds))
+        states = np.take_along_axis(walk.states, resample(walk.log_weights, n_back, rng)[..., None], axis=1)
+        back = LogMean.of(
+            self.path.backward(self.schedule, states, next(self.seeds), self._tick("reverse", n_back))
+        )
+        with np.errstate(divide="ignore"):
+            reverse = np.log(walk.open_share * _allowed_share(walk)) - back.value
+        gap = np.subtract(reverse, forward.value, out=np.zeros(len(reverse)), where=found)
+        noise = np.sqrt(np.mean(forward.stderr**2 + back.stderr**2) / len(gap))
+        is_even = forward.ess.mean() >= EVEN * self.n_chains and n_sweeps >= FIRST_SWEEPS * MAX_GROWTH
+        converged = bool(is_even and found.all() and abs(gap.mean()) <= AGREED * noise + ROUNDING)
+        return replace(
+            estimate, stderr=np.hypot(forward.stderr, gap / 2), reverse=reverse, converged=converged
+        )
+
+
+def _log_z(walk: Walk) -> LogMean:
+    return LogMean.of(np.where(walk.allowed, walk.log_weights, -np.inf))
+
+
+def _allowed_share(walk: Walk) -> Array:
+    """For each row, the share of the weight that lies on allowed states."""
+    whole = LogMean.of(walk.log_weights).value
+    return np.exp(_log_z(walk).value - np.where(whole > -np.inf, whole, 0.0))
+
+
+def _lower_bound(walk: Walk) -> float:
+    counted = walk.log_weights > -np.inf
+    return float(walk.log_weights[counted].mean()) if counted.any() else -math.inf
+
+
+def _growth(walk: Walk, forward: LogMean, tolerance: float) -> float:
+    """How many times longer a run must be to meet `tolerance`, if its variance falls in proportion."""
+    n_chains = walk.allowed.shape[1]
+    # Log-normal weights of variance v leave a share exp(-v) of effective chains.
+    goal = min(math.log1p(tolerance**2 * (n_chains - 1)), -math.log(EVEN))
+    return float(np.log(n_chains / np.maximum(forward.ess, 1)).mean() / goal)

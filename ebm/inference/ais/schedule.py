@@ -1,0 +1,61 @@
+"""Where along the path to spend the sweeps."""
+
+from __future__ import annotations
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from ebm.graph.checks import Array
+
+N_STRETCHES = 32
+FEWEST_LEVELS = 512
+LEVELS_PER_UNIT = 4
+"""A path's squared length is about the number of units, so more levels than this gain little."""
+EVEN_SHARE = 0.2
+"""The part of a tuned schedule that stays as it was, in case the measurement missed something."""
+
+
+class Schedule(NamedTuple):
+    """Step i moves from ``levels[i]`` to ``levels[i + 1]``, then does ``sweeps[i]`` sweeps there."""
+
+    levels: Array
+    sweeps: Array
+
+    @classmethod
+    def first(cls, field: float) -> Schedule:
+        """A shape that is even up to where a typical `field` freezes a unit, and geometric after."""
+        growth = np.log1p(max(field, 1e-3))
+        levels = np.expm1(np.linspace(0, growth, 4 * N_STRETCHES + 1))
+        return cls(levels / levels[-1], np.ones(4 * N_STRETCHES, dtype=np.int64))
+
+    def resized(self, n_sweeps: int, n_units: int) -> Schedule:
+        """The same shape with `n_sweeps` in all. Weighing costs time, so long runs share levels."""
+        n_steps = min(n_sweeps, max(FEWEST_LEVELS, LEVELS_PER_UNIT * n_units))
+        levels = np.interp(
+            np.linspace(0, self.sweeps.size, n_steps + 1), range(self.levels.size), self.levels
+        )
+        return Schedule(levels, np.diff(np.arange(n_steps + 1) * n_sweeps // n_steps))
+
+    def stretches(self) -> list[range]:
+        """The steps, in runs of equal length."""
+        n_runs = min(N_STRETCHES, self.sweeps.size)
+        return list(
+            itertools.starmap(range, itertools.pairwise(np.arange(n_runs + 1) * self.sweeps.size // n_runs))
+        )
+
+    def tuned(self, variances: Array) -> Schedule:
+        """Share the sweeps out by thermodynamic length, which minimises the total variance."""
+        steps = np.array([len(stretch) for stretch in self.stretches()])
+        lengths = np.sqrt(variances * steps)
+        if not 0 < lengths.sum() < np.inf:
+            return self
+        shares = (1 - EVEN_SHARE) * lengths / lengths.sum() + EVEN_SHARE * steps / steps.sum()
+        position = np.r_[0, np.repeat(shares / steps, steps).cumsum()]
+        return self._replace(
+            levels=np.interp(np.linspace(0, position[-1], position.size), position, self.levels)
+        )
+
+    def reversed(self) -> Schedule:
+        return Schedule(self.levels[::-1], self.sweeps[::-1])

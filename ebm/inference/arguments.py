@@ -1,0 +1,25 @@
+"""Checks on the arguments that the verbs of inference share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ebm.graph.checks import Array
+from ebm.graph.model import Model
+from ebm.graph.support import require_normalisable
+
+
+def require_model(model: Any) -> None:
+    if not isinstance(model, Model):
+        raise TypeError(f"The first argument must be an ebm.Model, not {type(model).__name__}")
+    model.validate()
+
+
+def require_distribution(model: Model, clamp: Array, beta: float) -> None:
+    """Refuse a model that has no finite Z over the units which `clamp` leaves free in some row."""
+    free = np.isnan(np.atleast_2d(clamp)).any(axis=0)
+    require_normalisable(model, free)
+    if beta == 0 and any(free[g.indices].any() for g in model.groups.values() if not g.units.values):
+        raise ValueError("Continuous units have no distribution at beta = 0")

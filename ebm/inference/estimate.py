@@ -1,0 +1,60 @@
+"""A number, and how far to trust it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ebm.graph.checks import Array
+
+
+class ConvergenceWarning(UserWarning):
+    """A result was returned although its chains did not settle."""
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """What `log_partition` and `log_likelihood` return, in nats.
+
+    For a batch of clamps, `value`, `stderr`, `ess` and `reverse` have an entry per row.
+
+    >>> Estimate(1.25, 0.04, "AIS", ess=90.0, reverse=1.3)
+    <1.250 +- 0.040 by AIS, reverse 1.300, ESS 90>
+    """
+
+    value: Any
+    stderr: Any
+    """The standard error of the computation: zero if it is exact. It ignores the spread of the data."""
+    method: str
+    """"AIS", or an exact one: "enumeration", "summing out" or "elimination"."""
+    ess: Any = None
+    """How many equally weighted chains the weighted ones are worth."""
+    reverse: Any = None
+    """The same quantity from chains that ran the other way, whose bias has the opposite sign."""
+    converged: bool | None = True
+    """Whether the weights are even and the two directions agree; None if that was not checked."""
+    rows: Array | None = None
+    """For a likelihood, that of each row."""
+
+    @property
+    def exact(self) -> bool:
+        return self.method != "AIS"
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __str__(self) -> str:
+        if np.ndim(self.value):
+            error = "exact" if self.exact else f"each +- {np.max(self.stderr):.3f} at most"
+            text = f"{len(self.value):,} values by {self.method}, {error}"
+        elif self.exact:
+            text = f"{self.value:.6f} by {self.method}, exact"
+        else:
+            reverse = "" if self.reverse is None else f", reverse {self.reverse:.3f}"
+            text = f"{self.value:.3f} +- {self.stderr:.3f} by AIS{reverse}, ESS {self.ess:.0f}"
+        return text + ", NOT converged" * (self.converged is False)
+
+    def __repr__(self) -> str:
+        return f"<{self}>"
