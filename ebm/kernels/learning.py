@@ -27,8 +27,9 @@ class Pace(NamedTuple):
     momentum: float
     memory: float
     epsilon: float
-    weight_decay: float
     sparsity: float
+    weight_decay: Any
+    """An array of one number, as it may change during a run."""
 
 
 class Averages(NamedTuple):
@@ -43,6 +44,8 @@ class Rows(NamedTuple):
 
     centre: Any
     gain: Any
+    spread: Any
+    """1 / gain."""
     centred_bias: Any
     slope: Any
     """The mean under the data less that under the model."""
@@ -175,8 +178,8 @@ def climb_weights(
     slope -= load(rows.centre, column, like) * gather(rows.slope, row)
     gain, weight = load(rows.gain, column, like) * gather(rows.gain, row), load(wiring.weight, at, like)
     gradient = slope * gain
-    if pace.weight_decay:
-        gradient -= weight * pace.weight_decay / (gain + TINY)
+    decay = gather(pace.weight_decay, 0) * gather(rows.spread, row)
+    gradient -= weight * load(rows.spread, column, like) * decay
     if learner.learns_weight.size:
         gain = gain * load(learner.learns_weight, at, like)
     store(wiring.weight, at, weight + direction(pace, learner.of_weight, at, gradient, like) * gain * rate)

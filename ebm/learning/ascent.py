@@ -24,7 +24,7 @@ from ebm.learning.start import Frame
 
 LEAST_VARIANCE = 1e-3
 """As a share of the data's. Without a floor, a column of few distinct values takes it to zero."""
-KEPT_ROWS = ("centre", "gain", "centred_bias", "total_activity", "least_variance")
+KEPT_ROWS = ("centre", "gain", "spread", "centred_bias", "total_activity", "least_variance")
 
 
 def host_terms(model: Model) -> list[Term]:
@@ -57,9 +57,8 @@ class Ascent:
 
         optimizer = settings.optimizer
         memory, epsilon = (optimizer.memory, optimizer.epsilon) if isinstance(optimizer, Adam) else (0, 0)
-        self._host_pace = Pace(
-            *map(float, (optimizer.momentum, memory, epsilon, settings.weight_decay, settings.sparsity or 0))
-        )
+        numbers = optimizer.momentum, memory, epsilon, settings.sparsity or 0
+        self._host_pace = Pace(*map(float, numbers), np.zeros(1))
 
         def averages(size: int, zeros: Any = self.device.zeros, dtype: Any = self.real) -> Averages:
             return Averages(*(zeros(size * (optimizer.n_averages > number), dtype) for number in range(2)))
@@ -68,7 +67,7 @@ class Ascent:
             averages(term.parameters.size, np.zeros, np.float64) for term in self.host_terms
         ]
         self.learner = Learner(
-            Pace(*map(self.real, self._host_pace)),
+            Pace(*map(self.real, numbers), self.device.zeros(1, self.real)),
             self._rows(frame, settings),
             of_bias=averages(plan.n_rows),
             of_variance=averages(plan.n_rows),
@@ -78,9 +77,22 @@ class Ascent:
         self.rows = self.learner.rows
         self._centre_biases()
 
+    @property
+    def weight_decay(self) -> float:
+        return float(self._host_pace.weight_decay[0])
+
+    @weight_decay.setter
+    def weight_decay(self, decay: float) -> None:
+        self._host_pace.weight_decay[0] = decay
+        self.device.overwrite(self.learner.pace.weight_decay, np.array([decay], self.real))
+
     def _rows(self, frame: Frame, settings: Settings) -> Rows:
         rows = Rows(*np.zeros((len(Rows._fields), self.plan.row_of.size)))
-        rows.centre[:], rows.gain[:] = frame.centre * self.is_centred, frame.gain
+        rows.centre[:], rows.gain[:], rows.spread[:] = (
+            frame.centre * self.is_centred,
+            frame.gain,
+            1 / frame.gain,
+        )
         for group in self.plan.model.groups.values():
             columns, variance = group.columns, group.variance
             rows.learns_bias[columns] = not group.bias.frozen
@@ -135,7 +147,7 @@ class Ascent:
             )
         self.uncentre()
         for term, averages, gradient in zip(self.host_terms, self.host_averages, host_gradients, strict=True):
-            gradient = (gradient - self._host_pace.weight_decay * term.parameters).ravel()
+            gradient = (gradient - self.weight_decay * term.parameters).ravel()
             steps = np.empty(gradient.size)
             Cpu(1).for_each(
                 learning.climb_parameter, range(1), steps.size, self._host_pace, averages, gradient, steps
@@ -191,6 +203,7 @@ class Ascent:
     def state(self) -> dict[str, Any]:
         download, plan = self.device.download, self.plan
         return {
+            "weight_decay": self.weight_decay,
             "features": {name: download(array)[plan.row_of] for name, array in self._by_row()},
             "weights": [
                 [np.array(own) for own in plan.weights.unpack(download(array))]
@@ -201,6 +214,7 @@ class Ascent:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
+        self.weight_decay = state["weight_decay"]
         for name, array in self._by_row():
             self.device.overwrite(array, self.plan.by_row(state["features"][name]))
         for array, saved in zip(self.learner.of_weight, state["weights"], strict=False):

@@ -1,16 +1,46 @@
-"""The learning rate and the length of a run, where the user gives none."""
+"""The settings of `fit` that follow from the model and the data, where the user gives none."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from ebm.graph.factors import Factor
 from ebm.graph.model import Model
 from ebm.graph.terms import Block, Couplings
+from ebm.kernels.plan import UPDATE_WORK
 from ebm.learning.optimizers import Adam
 from ebm.learning.settings import Settings
+from ebm.learning.start import Frame, learned_couplings
+from ebm.samplers.contrastive import PCD
 
-UPDATES = 5000
+UPDATES = 10_000
 FEWEST_EPOCHS, MOST_EPOCHS = 10, 1000
+SWEEP_WORK, MOST_SWEEPS = 4e5, 20
+PRIOR_VARIANCE = 0.1
+PATTERNS, NARROW = 100, 32
+"""Fewer rows than this are patterns to be stored, and fewer features a table to be matched."""
+
+
+def default_sampler(model: Model) -> PCD:
+    """Persistent chains that lag behind the model spoil it, so a small model gets the sweeps it can afford."""
+    work = 2 * sum(part.n_pairs for part in model.parts(Couplings)) + UPDATE_WORK * model.n_features
+    work += 10 * UPDATE_WORK * sum(factor.columns.size for factor in model.parts(Factor))
+    return PCD(k=int(np.clip(SWEEP_WORK / work, 1, MOST_SWEEPS)))
+
+
+def default_decay(model: Model, frame: Frame, n_rows: float) -> float:
+    """A Gaussian prior on the weights, as wide as they have turned out to be.
+
+    It holds back weights that fit noise, and gives way where the data calls for large ones.
+    """
+    parts = learned_couplings(model)
+    if n_rows < PATTERNS or np.count_nonzero(~model.hidden[model.unit_of]) < NARROW or not parts:
+        return 0.0
+    scaled = (frame.scaled(part, part.parameters).ravel() for part in parts)
+    mean_square = sum(np.einsum("i,i->", w, w) for w in scaled) / max(
+        1, sum(p.parameters.size for p in parts)
+    )
+    return float(1 / (n_rows * (PRIOR_VARIANCE + mean_square)))
 
 
 def default_epochs(n_batches: int) -> int:

@@ -18,7 +18,7 @@ from ebm.kernels.pacing import progress_bar
 from ebm.kernels.seeds import resolve_seed, stream
 from ebm.learning import start
 from ebm.learning.data import Dataset
-from ebm.learning.defaults import default_epochs, default_rate
+from ebm.learning.defaults import default_epochs, default_rate, default_sampler
 from ebm.learning.history import Epoch, History, Reconstruction
 from ebm.learning.optimizers import Adam, Optimizer, Schedule, as_schedule
 from ebm.learning.phases import JITTER, SHUFFLE
@@ -45,13 +45,13 @@ def fit(
     model: Model,
     data: Any,
     *,
-    sampler: Any = PCD(),  # noqa: B008 (it is frozen)
+    sampler: Any = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     optimizer: Optimizer = Adam(),  # noqa: B008
     learning_rate: float | None = None,
     schedule: Schedule = "linear",
-    weight_decay: float = 0.0,
+    weight_decay: float | None = None,
     sparsity: float | None = None,
     sparsity_cost: float = 1.0,
     centre: bool = True,
@@ -89,6 +89,7 @@ def fit(
     """
     watch = Stopwatch()
     require_model(model)
+    sampler = default_sampler(model) if sampler is None else sampler
     method = PCD(sampler=sampler) if hasattr(sampler, "advance") else sampler
     batch_size = DEFAULT_BATCH if batch_size is None else batch_size
     settings = Settings(method, batch_size, optimizer, weight_decay, sparsity, sparsity_cost, centre)
@@ -197,8 +198,7 @@ def fit(
                 if is_last and history.stop_reason == "callback":
                     break
         except KeyboardInterrupt:
-            trainer.ascent.uncentre()
-            trainer.settle()
+            trainer.settle(after_interrupt=True)
             raise
     trainer.settle()
     if judge:

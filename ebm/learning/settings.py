@@ -19,7 +19,7 @@ class Settings:
     sampler: Contrastive | Exact | PseudoLikelihood = PCD()  # noqa: RUF009 (it is frozen)
     batch_size: int = DEFAULT_BATCH
     optimizer: Optimizer = Adam()  # noqa: RUF009
-    weight_decay: float = 0.0
+    weight_decay: float | None = None
     sparsity: float | None = None
     sparsity_cost: float = 1.0
     centre: bool = True
@@ -33,7 +33,8 @@ class Settings:
         if not isinstance(self.optimizer, Optimizer):
             raise TypeError(f"optimizer must be ebm.Adam() or ebm.SGD(), not {self.optimizer!r}")
         object.__setattr__(self, "batch_size", whole_number("batch_size", self.batch_size))
-        non_negative("weight_decay", self.weight_decay)
+        if self.weight_decay is not None:
+            non_negative("weight_decay", self.weight_decay)
         non_negative("sparsity_cost", self.sparsity_cost)
         if self.sparsity is not None and not 0 < non_negative("sparsity", self.sparsity) < 1:
             raise ValueError(

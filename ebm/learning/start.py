@@ -9,11 +9,13 @@ import numpy as np
 from ebm.graph.checks import Array
 from ebm.graph.model import Model
 from ebm.graph.terms import Block, Couplings
-from ebm.graph.units import Categorical, Gaussian, TwoValued, is_tabular
+from ebm.graph.units import Binary, Categorical, Gaussian, TwoValued, is_tabular
 from ebm.learning.data import Dataset
 
 JITTER = 0.01
 MAX_JITTER = 0.1
+MANY_HIDDEN, QUIET_BIAS = 64, -2.0
+"""A wide hidden layer starts mostly off, and so ends up. Its products are then far cheaper."""
 
 
 class Frame(NamedTuple):
@@ -25,6 +27,10 @@ class Frame(NamedTuple):
     def pair_gains(self, part: Couplings) -> Array:
         first, second = self.gain[part.first], self.gain[part.second]
         return np.outer(first, second) if isinstance(part, Block) else first * second
+
+    def scaled(self, part: Couplings, weights: Array) -> Array:
+        """Weights of the shape of the part's, as weights between the scaled features."""
+        return weights if (self.gain == 1).all() else weights / self.pair_gains(part)
 
 
 def frame_of(model: Model, data: Dataset) -> Frame:
@@ -42,7 +48,7 @@ def frame_of(model: Model, data: Dataset) -> Frame:
 
 
 def is_untrained(model: Model) -> bool:
-    return not any(term.parameters.any() for term in _learned_couplings(model))
+    return not any(term.parameters.any() for term in learned_couplings(model))
 
 
 def initialise(model: Model, data: Dataset, rng: np.random.Generator) -> None:
@@ -52,7 +58,11 @@ def initialise(model: Model, data: Dataset, rng: np.random.Generator) -> None:
     """
     is_blank = {name: not (g.bias.frozen or g.bias.parameters.any()) for name, g in model.groups.items()}
     for group in model.groups.values():
-        if group.hidden or not is_blank[group.name]:
+        if not is_blank[group.name]:
+            continue
+        if group.hidden:
+            if isinstance(group.units, Binary) and len(group) >= MANY_HIDDEN:
+                group.bias.parameters = QUIET_BIAS
             continue
         units, mean, count = group.units, data.mean[group.columns], data.count[group.columns]
         # Half an imagined row for each value keeps constant columns from infinite biases.
@@ -70,7 +80,7 @@ def initialise(model: Model, data: Dataset, rng: np.random.Generator) -> None:
 
     frame, hidden, pull = frame_of(model, data), model.hidden[model.unit_of], np.zeros(model.n_features)
     size = np.clip(0.3 / np.sqrt(model.n_features), JITTER, MAX_JITTER)
-    for part in _learned_couplings(model):
+    for part in learned_couplings(model):
         first, second = hidden[part.first], hidden[part.second]
         touches = np.logical_or.outer(first, second) if isinstance(part, Block) else first | second
         if touches.any():
@@ -85,5 +95,5 @@ def initialise(model: Model, data: Dataset, rng: np.random.Generator) -> None:
             group.bias.parameters -= pull[group.columns].reshape(group.bias.parameters.shape)
 
 
-def _learned_couplings(model: Model) -> list[Couplings]:
+def learned_couplings(model: Model) -> list[Couplings]:
     return [term for term in model.terms if isinstance(term, Couplings) and not term.frozen]

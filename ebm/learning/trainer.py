@@ -17,6 +17,7 @@ from ebm.kernels.plan import Plan
 from ebm.kernels.structure import LAYER_DENSITY
 from ebm.learning.ascent import Ascent, presence
 from ebm.learning.data import Dataset
+from ebm.learning.defaults import default_decay
 from ebm.learning.formulas import Formula
 from ebm.learning.phases import Phases
 from ebm.learning.settings import Settings
@@ -66,6 +67,14 @@ class Trainer:
         is_read = self.ascent.host_terms or isinstance(self.steps, Formula)
         self._guard_every = 1 if is_read or not moves_single_units(method) else GUARD
         self._keep_as_good()
+        self._n_rows = data.n_rows if data.is_repeatable else np.inf
+        self._set_decay()
+
+    def _set_decay(self) -> None:
+        decay = self.settings.weight_decay
+        self.ascent.weight_decay = (
+            default_decay(self.model, self.frame, self._n_rows) if decay is None else decay
+        )
 
     def learn(self, rows: Array, rate_at: Callable[[Array], Array]) -> None:
         """Take a step per batch of checked `rows`. `rate_at` maps numbers of earlier updates to rates.
@@ -84,11 +93,16 @@ class Trainer:
                 self.settle()
             if self.n_updates % RECENTRE == 0:
                 self.ascent.recentre(RECENTRE)
+            if self.n_updates % GUARD == 0 and self.settings.weight_decay is None:
+                self.settle()
+                self._set_decay()
 
-    def settle(self) -> None:
+    def settle(self, *, after_interrupt: bool = False) -> None:
         """Write what has been learned to the model, or go back to the last good parameters and raise."""
-        if self._checked_at == self.n_updates and self._version == self.plan.version:
+        if self._checked_at == self.n_updates and not after_interrupt:
             return
+        if after_interrupt:
+            self.ascent.uncentre()
         if cause := self._fault():
             for term, parameters in zip(self.model.terms, self._good, strict=True):
                 term.parameters = parameters
@@ -108,9 +122,7 @@ class Trainer:
         leaps = [np.abs(self._scaled_biases() - self._good_biases).max()]
         for term, before in zip(self.plan.model.terms, self._good, strict=True):
             if isinstance(term, Couplings) and term.n_pairs:
-                change = np.abs(term.parameters - before)
-                is_scaled = self.frame.gain.min() < 0.5
-                leaps.append((change / self.frame.pair_gains(term) if is_scaled else change).max())
+                leaps.append(np.abs(self.frame.scaled(term, term.parameters - before)).max())
         if max(leaps) > MAX_LEAP:
             return f"a parameter moved by {max(leaps):.3g}"
         try:
@@ -124,11 +136,7 @@ class Trainer:
 
     def _keep_as_good(self) -> None:
         self._good = [term.parameters.copy() for term in self.plan.model.terms]
-        self._good_biases, self._checked_at, self._version = (
-            self._scaled_biases(),
-            self.n_updates,
-            self.plan.version,
-        )
+        self._good_biases, self._checked_at = self._scaled_biases(), self.n_updates
 
     def state(self) -> dict[str, Any]:
         """All but the model that a new trainer needs, to go on bit for bit: JSON values and arrays."""

@@ -20,11 +20,10 @@ from ebm.kernels.vector import WORKING_BYTES, Vector, shuffle
 
 NARROW = 16
 """The narrowest strip of columns. Rows of `b` and `out` are padded to a multiple of it."""
-ROWS, DEPTH = 128, 1024
-"""The block of `a` whose non-zero entries are listed at once."""
-DENSE_DEPTH = 128
-"""A strip of this many rows of `b` stays in the first cache."""
-DENSE_FROM = 0.4
+ROWS, DEPTH = 128, 208
+"""The block of `a` that is worked on at once. The strip of `b` that it needs stays in the first cache."""
+STRIP_BYTES = 256
+DENSE_FROM = 0.45
 """From this share of non-zero entries on, sharing loads among four rows beats skipping zeros."""
 
 BYTE = 8
@@ -107,8 +106,7 @@ def _list_non_zeros(a: Window, first: int, stop: int, inner: Any, lists: Any) ->
 @functools.cache
 def multiplier(itemsize: int) -> Function:
     """`multiply(a, b, out, first, stop, n_inner, n_columns, add, lists)`, for some rows of `a`."""
-    room = WORKING_BYTES // itemsize
-    listed_width, dense_width = max(NARROW, min(room, 512 // itemsize)), max(NARROW, room // 4)
+    listed_width, dense_width = STRIP_BYTES // itemsize, max(NARROW, WORKING_BYTES // itemsize // 4)
     listed_wide, listed_narrow = _listed_strip(listed_width), _listed_strip(NARROW)
     dense_wide, dense_narrow = _dense_strip(dense_width), _dense_strip(NARROW)
 
@@ -138,12 +136,10 @@ def multiplier(itemsize: int) -> Function:
                         listed_narrow(a, b, out, top, bottom, lists, column, add or near > 0)
                     continue
                 wide = n_columns - n_columns % dense_width
-                for k in range(near, far, DENSE_DEPTH):
-                    inner = k, min(k + DENSE_DEPTH, far)
-                    for column in range(0, wide, dense_width):
-                        dense_wide(a, b, out, top, bottom, inner, column, add or k > 0)
-                    for column in range(wide, n_columns, NARROW):
-                        dense_narrow(a, b, out, top, bottom, inner, column, add or k > 0)
+                for column in range(0, wide, dense_width):
+                    dense_wide(a, b, out, top, bottom, (near, far), column, add or near > 0)
+                for column in range(wide, n_columns, NARROW):
+                    dense_narrow(a, b, out, top, bottom, (near, far), column, add or near > 0)
 
     return multiply
 

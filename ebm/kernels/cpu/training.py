@@ -18,7 +18,7 @@ from ebm.kernels import learning
 from ebm.kernels.cpu import matrices, team, threads
 from ebm.kernels.cpu.matrices import NARROW, transpose_bands
 from ebm.kernels.cpu.one_chain import chain_site, chain_visitor
-from ebm.kernels.jit import Function, kernel
+from ebm.kernels.jit import Function, inline, kernel
 from ebm.kernels.layout import (
     FIRST,
     PADDING,
@@ -72,6 +72,8 @@ class Run(NamedTuple):
     segments: Any
     """(side, part, segment, column): the side's segments, clipped to the part."""
     n_sources: tuple[int, int]
+    is_in_order: bool
+    """Whether column i of the data is row i."""
 
 
 def _drawer(variant: Variant) -> Function:
@@ -140,8 +142,7 @@ def _training_kernel(sampled: Variant, averaged: Variant, itemsize: int) -> Func
                         for chain in range(
                             data.n_chains * part // n_parts, data.n_chains * (part + 1) // n_parts
                         ):
-                            for column in range(values.shape[1]):
-                                encode(chain, column, data, units, values, own)
+                            _load_row(chain, data, units, values, own, run.is_in_order)
                     else:
                         feed(run, side, part, data.state, data.sums, data.n_chains, lists)
                         average(wiring, data, segments, number, noise)
@@ -183,6 +184,18 @@ def _training_kernel(sampled: Variant, averaged: Variant, itemsize: int) -> Func
             transpose_bands(source, target, width, top // NARROW, (top + BAND) // NARROW)
 
     return kernel(train, (sampled, itemsize))
+
+
+@inline
+def _load_row(
+    chain: int, data: Buffers, units: Units, values: Array, picks: Array, is_in_order: bool
+) -> None:
+    n_columns = values.shape[1]
+    n_copied = (n_columns - n_columns % NARROW) * is_in_order
+    for column in range(0, n_copied, NARROW):
+        store(data.state, chain * data.n_rows + column, load(values[picks[chain]], column, lanes(NARROW)))
+    for column in range(n_copied, n_columns):
+        encode(chain, column, data, units, values, picks)
 
 
 @register_jitable
@@ -227,6 +240,7 @@ class FusedSteps:
             cuts=cuts,
             segments=_clipped_segments(plan, cuts),
             n_sources=(len(plan.sides[HIDDEN]), len(plan.sides[VISIBLE])),
+            is_in_order=np.array_equal(plan.first_row[~plan.model.hidden], plan.sides[VISIBLE]),
         )
         self.scratch = [
             (
