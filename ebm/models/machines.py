@@ -11,6 +11,7 @@ from ebm.graph.checks import Array, finite_copy, whole_number
 from ebm.graph.model import Model
 from ebm.graph.terms import Block
 from ebm.graph.units import Binary, Unit
+from ebm.inference import features
 
 BINARY = Binary()
 
@@ -40,6 +41,7 @@ class RBM(Model):
     ``E(v, h) = -visible_bias @ v - hidden_bias @ h - v @ weights @ h``
 
     `n_visible` is a count, or the visible units' labels. All parameters start at zero.
+    `transform`, `reconstruct` and `free_energy` are the functions of those names, as methods.
 
     >>> RBM.from_arrays([[3.0]], [-1.0], [-2.0]).energy([[1, 0], [1, 1]])
     array([1., 0.])
@@ -67,6 +69,8 @@ class RBM(Model):
         rbm.visible_bias = finite_copy("visible_bias", np.squeeze(visible_bias), matrix.shape[:1])
         rbm.hidden_bias = finite_copy("hidden_bias", np.squeeze(hidden_bias), matrix.shape[1:])
         return rbm
+
+    transform, reconstruct, free_energy = features.transform, features.reconstruct, features.free_energy
 
     @property
     def weights(self) -> Array:
