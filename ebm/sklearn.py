@@ -1,0 +1,229 @@
+"""For scikit-learn: a `BernoulliRBM` that replaces the one in ``sklearn.neural_network``."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from ebm.graph.checks import Array
+from ebm.kernels.device import open_device
+from ebm.kernels.projection import Projection, map_rows
+from ebm.learning.data import Dataset
+from ebm.learning.optimizers import SGD
+from ebm.learning.phases import Phases
+from ebm.learning.settings import Settings
+from ebm.learning.trainer import Trainer
+from ebm.models.machines import RBM
+from ebm.samplers.contrastive import PCD
+
+try:
+    from sklearn import neural_network
+    from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
+except ModuleNotFoundError as error:
+    raise ImportError(
+        'ebm.sklearn needs scikit-learn: in the ebm folder, run `pip install ".[sklearn]"`'
+    ) from error
+
+__all__ = ["BernoulliRBM"]
+
+INITIAL_SPREAD = 0.01
+MOST_FLIPS = 32
+"""`score_samples` flips every feature of data that is no wider than this."""
+
+
+class BernoulliRBM(neural_network.BernoulliRBM):
+    """scikit-learn's estimator, with its parameters and its learning rule, on ebm's kernels.
+
+    The rule is PCD-1 with `batch_size` chains, by plain gradient steps of `learning_rate` on
+    batches in the order given. `n_threads` and `device` are as everywhere in ebm.
+
+    >>> rbm = BernoulliRBM(n_components=2, random_state=0).fit([[0, 0, 0], [0, 1, 1], [1, 0, 1]])
+    >>> rbm.transform([[1, 1, 0]]).shape, rbm.to_rbm()
+    ((1, 2), <RBM 'v': 3 visible Binary(), 'h': 2 hidden Binary(); 6 weights>)
+    """
+
+    def __init__(
+        self,
+        n_components: int = 256,
+        *,
+        learning_rate: float = 0.1,
+        batch_size: int = 10,
+        n_iter: int = 10,
+        verbose: int = 0,
+        random_state: Any = None,
+        n_threads: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        super().__init__(
+            n_components,
+            learning_rate=learning_rate,
+            batch_size=batch_size,
+            n_iter=n_iter,
+            verbose=verbose,
+            random_state=random_state,
+        )
+        self.n_threads, self.device = n_threads, device
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Start afresh, and make `n_iter` passes over `X`, (n_samples, n_features)."""
+        self._validate_params()
+        X, rng = self._checked(X, reset=True), check_random_state(self.random_state)
+        for stale in ("_run", "random_state_"):
+            self.__dict__.pop(stale, None)
+        self._start(X.shape[1], _float_type(X), rng)
+        run = _Run(self, min(self.batch_size, X.shape[0]))
+        try:
+            for iteration in range(1, self.n_iter + 1):
+                began = time.perf_counter()
+                run.learn(X, self.learning_rate, rng)
+                if self.verbose:
+                    run.write_to(self)
+                    print(
+                        f"[{type(self).__name__}] Iteration {iteration}, "
+                        f"pseudo-likelihood = {self.score_samples(X).mean():.2f}, "
+                        f"time = {time.perf_counter() - began:.2f}s"
+                    )
+        except KeyboardInterrupt:
+            run.trainer.settle(after_interrupt=True)
+            raise
+        finally:
+            run.write_to(self)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Take one step, with all of `X` as the batch."""
+        self._validate_params()
+        is_first = not hasattr(self, "components_")
+        X = self._checked(X, reset=is_first)
+        if not hasattr(self, "random_state_"):
+            self.random_state_ = check_random_state(self.random_state)
+        if is_first:
+            self._start(X.shape[1], np.float64, self.random_state_)
+        run = self.__dict__.pop("_run", None)
+        if run is None or not run.suits(self, X.shape[0]):
+            run = _Run(self, X.shape[0])
+        run.learn(X, self.learning_rate, self.random_state_)
+        run.write_to(self)
+        self._run = run
+        return self
+
+    def transform(self, X: Any) -> Array:
+        """``P(h = 1 | v)`` for each row of `X`: (n_samples, n_components)."""
+        check_is_fitted(self)
+        X, device = self._checked(X, reset=False), open_device(self.device, self.n_threads)
+        dtype = np.result_type(_float_type(X), self.components_)
+        upward = Projection(device, self.components_.T, self.intercept_hidden_, dtype)
+        out = np.empty((X.shape[0], upward.n_outputs), dtype)
+        return map_rows(upward.means, X, out, device, sum(self.components_.shape))
+
+    def score_samples(self, X: Any) -> Array:
+        """The pseudo-log-likelihood of each row: exact up to 32 features, and beyond from one of them.
+
+        That feature is picked by a hash of the row, so a row's score depends on nothing else.
+        """
+        check_is_fitted(self)
+        X, device = self._checked(X, reset=False), open_device(self.device, self.n_threads)
+        upward = Projection(device, self.components_.T, self.intercept_hidden_, np.float64)
+        n_features = X.shape[1]
+        salt = np.random.default_rng(0).integers(1 << 31, size=n_features + 1)
+
+        def score(rows: Array) -> Array:
+            v, each = rows.astype(np.float64), np.arange(len(rows))
+            hashed = ((v > 0.5) @ salt[1:] + salt[0]) % n_features
+            flips: Any = range(n_features) if n_features <= MOST_FLIPS else [hashed]
+            unflipped, total = upward.log_normalisers(v), np.zeros(len(v))
+            for feature in flips:
+                other, change = v.copy(), 1 - 2 * v[each, feature]
+                other[each, feature] += change
+                gain = change * self.intercept_visible_[feature] + upward.log_normalisers(other) - unflipped
+                total -= np.logaddexp(0, gain)
+            return total * (n_features / len(flips))
+
+        out = np.empty(X.shape[0], np.result_type(_float_type(X), self.components_))
+        return map_rows(score, X, out, device, sum(self.components_.shape))
+
+    def to_rbm(self) -> RBM:
+        """A copy of the fitted model as an `ebm.RBM`, to sample from, score or save."""
+        check_is_fitted(self)
+        return RBM.from_arrays(self.components_.T, self.intercept_visible_, self.intercept_hidden_)
+
+    def _checked(self, X: Any, *, reset: bool) -> Any:
+        """Booleans and integers stay as they are, since floats would take many times the memory."""
+        is_compact = getattr(getattr(X, "dtype", None), "kind", "f") in "biu"
+        dtype = None if is_compact else (np.float64, np.float32)
+        return validate_data(self, X, accept_sparse="csr", dtype=dtype, reset=reset)
+
+    def _start(self, n_features: int, dtype: Any, rng: np.random.RandomState) -> None:
+        weights = rng.normal(0, INITIAL_SPREAD, (self.n_components, n_features))
+        self.components_: Array = weights.astype(dtype, order="F")
+        self.intercept_hidden_: Array = np.zeros(self.n_components, dtype)
+        self.intercept_visible_: Array = np.zeros(n_features, dtype)
+        self.h_samples_: Array = np.zeros((self.batch_size, self.n_components), dtype)
+        self._n_features_out = self.n_components
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_run"}
+
+
+def _float_type(X: Any) -> Any:
+    return np.float32 if X.dtype == np.float32 else np.float64
+
+
+class _LenientTrainer(Trainer):
+    """scikit-learn takes any values and any rate, so large steps are no fault."""
+
+    def _fault(self) -> str | None:
+        arrays = map(self.plan.device.download, (self.plan.wiring.weight, self.plan.wiring.bias))
+        is_finite = all(np.isfinite(array).all() for array in arrays)
+        return None if is_finite else "a parameter is no longer finite"
+
+
+class _Run:
+    """A trainer that goes on from an estimator's attributes. It holds nothing that they do not."""
+
+    def __init__(self, estimator: BernoulliRBM, batch_size: int) -> None:
+        self.rbm, self.options = estimator.to_rbm(), self._options(estimator, batch_size)
+        n_visible, n_hidden = self.rbm.weights.shape
+        self.hidden = getattr(estimator, "h_samples_", np.zeros((estimator.batch_size, n_hidden))).copy()
+        settings = Settings(PCD(n_chains=len(self.hidden)), batch_size, SGD(), weight_decay=0, centre=False)
+        # Plain steps use nothing of the data's statistics, and its values may lie outside [0, 1].
+        no_data = Dataset(self.rbm, iter([np.zeros((1, n_visible))]))
+        device = open_device(estimator.device, estimator.n_threads)
+        self.trainer = _LenientTrainer(self.rbm, no_data, settings, 0, device)
+        assert isinstance(self.trainer.steps, Phases)
+        self.chains, self.trainer.steps.is_started = self.trainer.steps.negative, True
+        self.chains.states = np.hstack([np.zeros((len(self.hidden), n_visible)), self.hidden])
+
+    @staticmethod
+    def _options(estimator: BernoulliRBM, batch_size: int) -> tuple[Any, ...]:
+        return batch_size, estimator.device, estimator.n_threads
+
+    def _attributes(self) -> dict[str, Array]:
+        return {
+            "components_": self.rbm.weights.T,
+            "intercept_visible_": self.rbm.visible_bias,
+            "intercept_hidden_": self.rbm.hidden_bias,
+            "h_samples_": self.hidden,
+        }
+
+    def suits(self, estimator: BernoulliRBM, batch_size: int) -> bool:
+        """Whether nothing has changed since `write_to`."""
+        return self.options == self._options(estimator, batch_size) and all(
+            np.array_equal(getattr(estimator, name), own) for name, own in self._attributes().items()
+        )
+
+    def learn(self, X: Any, rate: float, rng: np.random.RandomState) -> None:
+        """One pass. Noise is a function of the sweep's number, so `rng` says where counting resumes."""
+        self.chains.sweeps_done, length = int(rng.randint(1 << 62, dtype=np.int64)), self.trainer.run_length
+        for first in range(0, X.shape[0], length):
+            rows = X[first : first + length]
+            self.trainer.learn(rows.toarray() if sp.issparse(rows) else rows, lambda n: np.full(len(n), rate))
+
+    def write_to(self, estimator: BernoulliRBM) -> None:
+        self.trainer.settle()
+        self.hidden, dtype = self.chains.states[:, len(self.rbm.weights) :], estimator.components_.dtype
+        for name, values in self._attributes().items():
+            setattr(estimator, name, values.astype(dtype))
