@@ -86,16 +86,15 @@ class Batch(NamedTuple):
 @inline
 def direction(pace: Pace, averages: Averages, at: int, gradient: Value, like: Value) -> Value:
     """Where a parameter moves: along its gradient, with momentum, or as Adam has it."""
-    if averages.first.size == 0:
-        return gradient
-    gradient += TINY
-    first = load(averages.first, at, like) * pace.momentum + gradient
-    store(averages.first, at, first)
-    if averages.second.size == 0:
-        return first
-    second = load(averages.second, at, like) * pace.memory + gradient * gradient * (ONE - pace.memory)
-    store(averages.second, at, second)
-    return first / (square_root(second) + pace.epsilon)
+    step = gradient = gradient + TINY
+    if averages.first.size:
+        step += load(averages.first, at, like) * pace.momentum
+        store(averages.first, at, step)
+    if averages.second.size:
+        second = load(averages.second, at, like) * pace.memory + gradient * gradient * (ONE - pace.memory)
+        store(averages.second, at, second)
+        step = step / (square_root(second) + pace.epsilon)
+    return step
 
 
 @inline

@@ -61,7 +61,9 @@ class Ascent:
         self._host_pace = Pace(*map(float, numbers), np.zeros(1))
 
         def averages(size: int, zeros: Any = self.device.zeros, dtype: Any = self.real) -> Averages:
-            return Averages(*(zeros(size * (optimizer.n_averages > number), dtype) for number in range(2)))
+            return Averages(
+                *(zeros(size * (setting > 0), dtype) for setting in (optimizer.momentum, epsilon))
+            )
 
         self.host_averages = [
             averages(term.parameters.size, np.zeros, np.float64) for term in self.host_terms
@@ -217,7 +219,8 @@ class Ascent:
         self.weight_decay = state["weight_decay"]
         for name, array in self._by_row():
             self.device.overwrite(array, self.plan.by_row(state["features"][name]))
-        for array, saved in zip(self.learner.of_weight, state["weights"], strict=False):
+        in_use = [array for array in self.learner.of_weight if array.size]
+        for array, saved in zip(in_use, state["weights"], strict=True):
             self.device.overwrite(array, self.packed(saved))
         for averages, saved in zip(self.host_averages, state["host_terms"], strict=True):
             for array, values in zip(averages, saved, strict=True):

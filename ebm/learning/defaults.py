@@ -9,9 +9,9 @@ from ebm.graph.model import Model
 from ebm.graph.terms import Block, Couplings
 from ebm.kernels.plan import UPDATE_WORK
 from ebm.learning.optimizers import Adam
-from ebm.learning.settings import Settings
+from ebm.learning.settings import DEFAULT_BATCH, Settings
 from ebm.learning.start import Frame, learned_couplings
-from ebm.samplers.contrastive import PCD
+from ebm.samplers.contrastive import PCD, Contrastive
 
 UPDATES = 10_000
 FEWEST_EPOCHS, MOST_EPOCHS = 10, 1000
@@ -22,7 +22,7 @@ PATTERNS, NARROW = 100, 32
 
 
 def default_sampler(model: Model) -> PCD:
-    """Persistent chains that lag behind the model spoil it, so a small model gets the sweeps it can afford."""
+    """Chains that lag behind the model spoil it, so a small model gets the sweeps that it can afford."""
     work = 2 * sum(part.n_pairs for part in model.parts(Couplings)) + UPDATE_WORK * model.n_features
     work += 10 * UPDATE_WORK * sum(factor.columns.size for factor in model.parts(Factor))
     return PCD(k=int(np.clip(SWEEP_WORK / work, 1, MOST_SWEEPS)))
@@ -59,7 +59,14 @@ def default_rate(model: Model, settings: Settings) -> float:
             fan_in[part.second] += presence[part.first].sum() * (not part.within)
         else:
             fan_in += part.spread(ones, presence)
-    reach = max(float(fan_in.max()), 4.0)
-    if isinstance(settings.optimizer, Adam):
-        return 0.15 / reach**0.5
-    return (1 - settings.optimizer.momentum) * 2 / reach**0.5
+    optimizer = settings.optimizer
+    # A larger batch has less noise, which allows longer steps.
+    scale = min(settings.batch_size / DEFAULT_BATCH, 4) ** 0.5 / max(float(fan_in.max()), 4.0) ** 0.5
+    if isinstance(optimizer, Adam):
+        return (0.08 if isinstance(settings.sampler, Contrastive) else 0.15) * scale
+    return (1 - optimizer.momentum) * min(4 * scale, 0.3)
+
+
+def default_optimizer(sampler: object) -> Adam:
+    """Momentum and lagging chains swing each other up, so only formulas get it."""
+    return Adam(momentum=0.0 if isinstance(sampler, Contrastive) else 0.9, epsilon=1e-3)

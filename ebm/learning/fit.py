@@ -18,9 +18,9 @@ from ebm.kernels.pacing import progress_bar
 from ebm.kernels.seeds import resolve_seed, stream
 from ebm.learning import start
 from ebm.learning.data import Dataset
-from ebm.learning.defaults import default_epochs, default_rate, default_sampler
+from ebm.learning.defaults import default_epochs, default_optimizer, default_rate, default_sampler
 from ebm.learning.history import Epoch, History, Reconstruction
-from ebm.learning.optimizers import Adam, Optimizer, Schedule, as_schedule
+from ebm.learning.optimizers import Optimizer, Schedule, as_schedule
 from ebm.learning.phases import JITTER, SHUFFLE
 from ebm.learning.settings import DEFAULT_BATCH, Settings
 from ebm.learning.trainer import DivergenceError as DivergenceError
@@ -48,7 +48,7 @@ def fit(
     sampler: Any = None,
     epochs: int | None = None,
     batch_size: int | None = None,
-    optimizer: Optimizer = Adam(),  # noqa: B008
+    optimizer: Optimizer | None = None,
     learning_rate: float | None = None,
     schedule: Schedule = "linear",
     weight_decay: float | None = None,
@@ -92,6 +92,7 @@ def fit(
     sampler = default_sampler(model) if sampler is None else sampler
     method = PCD(sampler=sampler) if hasattr(sampler, "advance") else sampler
     batch_size = DEFAULT_BATCH if batch_size is None else batch_size
+    optimizer = default_optimizer(method) if optimizer is None else optimizer
     settings = Settings(method, batch_size, optimizer, weight_decay, sparsity, sparsity_cost, centre)
     shape, place = as_schedule(schedule), open_device(device, n_threads)
     if not (callback is None or callable(callback)):

@@ -28,10 +28,6 @@ class SGD:
     def __post_init__(self) -> None:
         _require_fraction("momentum", self.momentum)
 
-    @property
-    def n_averages(self) -> int:
-        return int(self.momentum > 0)
-
     def corrections(self, updates: Array) -> Array:
         return np.ones(len(updates))
 
@@ -46,17 +42,13 @@ class Adam:
 
     momentum: float = 0.9
     memory: float = 0.999
-    epsilon: float = 1e-4
+    epsilon: float = 1e-8
 
     def __post_init__(self) -> None:
         _require_fraction("momentum", self.momentum)
         _require_fraction("memory", self.memory)
         if non_negative("epsilon", self.epsilon) < 1e-12:
             raise ValueError(f"epsilon must be at least 1e-12, not {self.epsilon}")
-
-    @property
-    def n_averages(self) -> int:
-        return 2
 
     def corrections(self, updates: Array) -> Array:
         """What makes up for averages that start at zero, at each update from the first, number 1."""

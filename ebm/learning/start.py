@@ -14,7 +14,7 @@ from ebm.learning.data import Dataset
 
 JITTER = 0.01
 MAX_JITTER = 0.1
-MANY_HIDDEN, QUIET_BIAS = 64, -2.0
+MANY_HIDDEN, QUIET_BIAS = 64, -2.5
 """A wide hidden layer starts mostly off, and so ends up. Its products are then far cheaper."""
 
 
