@@ -16,6 +16,7 @@ from ebm.inference.partition import TIME_LIMIT, TOLERANCE, Method, Sums, warn_if
 
 ROW_TOLERANCE = 0.2
 """Errors average out over many rows, but only while each is small enough to have little bias."""
+MAX_EXAMPLES = 1000
 
 
 def log_likelihood(
@@ -48,9 +49,10 @@ def log_likelihood(
     rows, held = as_data(model, data), np.atleast_2d(as_clamp(model, clamp))
     sums = Sums(model, beta, method, n_sweeps, n_chains, time_limit, seed, n_threads, device, progress)
     require_distribution(model, held, sums.beta)
+    examples = with_hidden(model, rows[:: 1 + len(rows) // MAX_EXAMPLES])
     if clamp is not None:
         rows = _with_clamp(model, rows, held)
-    above, below = _sum_out(sums, rows), sums.log_partition(held)
+    above, below = _sum_out(sums, rows), sums.log_partition(held, examples)
     annealed = [part for part in (above, below) if not part.exact]
     by_row, has_reverse = above.value - below.value, all(part.reverse is not None for part in annealed)
     verdicts = [part.converged for part in annealed]

@@ -24,7 +24,7 @@ from ebm.kernels.seeds import resolve_seed, stream
 Method = Literal["exact", "ais"]
 
 TIME_LIMIT = 50.0
-TOLERANCE = 0.05
+TOLERANCE = 0.07
 """The standard error that AIS aims for, in nats."""
 EXACT_SHARE = 0.6
 """An exact method is chosen if its estimated time is at most this share of the limit."""
@@ -51,7 +51,7 @@ def log_partition(
     """``log Z = log sum_x exp(-beta E(x))``, over the states that agree with `clamp`.
 
     The answer is exact if that is cheap, and otherwise comes from annealed importance sampling;
-    `method` insists on one. AIS lengthens its run until the standard error is about 0.05 and a
+    `method` insists on one. AIS lengthens its run until the standard error is 0.07 at most and a
     reverse run agrees. If `time_limit` seconds do not suffice, it warns and `converged` is False.
     With `n_sweeps`, each chain does just that many sweeps, with no time limit and no reverse run.
 
@@ -96,11 +96,11 @@ class Sums:
         self.time_limit = non_negative("time_limit", time_limit, infinite=True)
         self.seed, self.device, self.watch = resolve_seed(seed), open_device(device, n_threads), Stopwatch()
 
-    def log_partition(self, rows: Array) -> Estimate:
+    def log_partition(self, rows: Array, examples: Array | None = None) -> Estimate:
         """log Z for each row of clamps, none of which may forbid everything."""
         require_distribution(self.model, rows, self.beta)
         estimate = None if self.method == "ais" else self.exactly(rows)
-        estimate = estimate or self.by_annealing(rows)
+        estimate = estimate or self.by_annealing(rows, examples=examples)
         if (estimate.value == -np.inf).any():
             row = "" if len(rows) == 1 else f"row {estimate.value.argmin()} of "
             given = "" if np.isnan(rows).all() else f" that agrees with {row}the clamp"
@@ -124,7 +124,13 @@ class Sums:
         return Estimate(values, np.zeros(len(rows)), choice.name)
 
     def by_annealing(
-        self, rows: Array, *, tolerance: float = TOLERANCE, time_share: float = 1.0, number: int = 0
+        self,
+        rows: Array,
+        *,
+        examples: Array | None = None,
+        tolerance: float = TOLERANCE,
+        time_share: float = 1.0,
+        number: int = 0,
     ) -> Estimate:
         """Each `number` gives other random streams."""
         n_chains = self._chains_for(rows)
@@ -132,7 +138,7 @@ class Sums:
             seed = stream(self.seed, number)
             annealer = Annealer(self.model, self.device, rows, n_chains, self.beta, seed, report)
             if self.n_sweeps is not None:
-                return annealer.fixed(self.n_sweeps)
+                return annealer.fixed(self.n_sweeps, examples)
             return annealer.adaptive(tolerance, time_share * (self.time_limit - self.watch.seconds))
 
     def _chains_for(self, rows: Array) -> int:

@@ -19,17 +19,19 @@ def anchor_of(model: Model, states: Array, beta: float) -> Array:
 
     Matching every marginal would be as fast, but not safe. A chance majority among the states
     would steer all chains into one mode of a magnet, and no diagnostic would miss the other.
+    NaN values are ignored.
     """
     anchor = np.zeros(model.n_features)
     for group in model.groups.values():
         units, values = group.units, states[:, group.indices]
         if isinstance(units, Gaussian):
-            mean = values.mean(axis=0)
-            is_off_centre = np.abs(mean) > OFF_CENTRE * values.std(axis=0)
+            known = np.ma.masked_invalid(values)
+            mean = known.mean(axis=0).filled(0.0)
+            is_off_centre = np.abs(mean) > OFF_CENTRE * known.std(axis=0).filled(0.0)
             anchor[group.columns] = is_off_centre * beta * mean / units.variance
         elif isinstance(units, TwoValued | Categorical) and units.values:
             counts = np.stack([(values == value).sum(axis=0) for value in units.values], axis=1)
-            ratios = (counts + 0.5) / (len(values) / len(units.values) + 0.5)
+            ratios = (counts + 0.5) / (counts.mean(axis=1, keepdims=True) + 0.5)
             scores = np.where(ratios < RARE, np.log(ratios), 0.0)
             if isinstance(units, TwoValued):
                 scores = (scores[:, 1] - scores[:, 0]) / (1 - units.low)

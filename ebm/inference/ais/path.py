@@ -42,6 +42,12 @@ class Walk(NamedTuple):
     variances: Array
     """How much of the log weights' variance arose in each stretch of the schedule."""
 
+    def pooled_with(self, other: Walk) -> Walk:
+        """Both sets of chains as one. They must have taken the same path."""
+        joined = [np.concatenate(pair, axis=1) for pair in zip(self[:3], other[:3], strict=True)]
+        share = other.allowed.shape[1] / joined[0].shape[1]
+        return Walk._make(joined + [a + share * (b - a) for a, b in zip(self[3:], other[3:], strict=True)])
+
 
 class Path:
     """``q_t = q_0 ** (1 - t) * p ** t``, where q_0 has independent units with the log-odds `anchor`.

@@ -28,6 +28,9 @@ TRUSTED_SWEEPS = 512
 """A shorter run can be even only because no chain has had time to find a narrow mode."""
 EVEN = 0.25
 """Below this share of effective chains, the weights cannot tell their own variance."""
+LONG_ENOUGH = 0.8
+"""A variance of the log weights that leaves about 45% of the chains effective."""
+REVERSE_SHARE = 0.5
 AGREED = 3.0
 """In standard errors."""
 ROUNDING = 1e-3
@@ -63,30 +66,44 @@ class Annealer:
         self.path = self._path(np.zeros(model.n_features), FIRST_PENALTY + math.log1p(n_scopes) + field)
         self.schedule = Schedule.first(field)
 
-    def fixed(self, n_sweeps: int) -> Estimate:
-        """Spend `n_sweeps` per chain, pilots included, and check nothing."""
+    def fixed(self, n_sweeps: int, examples: Array | None = None) -> Estimate:
+        """Spend `n_sweeps` per chain, pilots included, and check nothing.
+
+        A pilot is too short here to find typical states, so `examples` of them make a better start.
+        """
+        if examples is not None:
+            self.path = self._path(self._anchor(examples), self.path.penalty)
         if (n_pilot := int(PILOT_SHARE * n_sweeps)) >= FIRST_SWEEPS:
             walk = self._forward(n_pilot)
             self._adapt(walk)
-            n_sweeps -= n_pilot * (1 + self._try_anchor(walk, n_pilot))
+            n_sweeps -= n_pilot * (1 + (examples is None and self._try_anchor(walk, n_pilot)))
         forward = _log_z(self._forward(n_sweeps))
         return Estimate(forward.value, forward.stderr, "AIS", forward.ess, converged=None)
 
     def adaptive(self, tolerance: float, seconds: float) -> Estimate:
-        """Lengthen the run until the standard error is within `tolerance` and both directions agree."""
-        n_sweeps, is_last, may_anchor = FIRST_SWEEPS, False, True
+        """Lengthen the run until its weights are even and both directions agree.
+
+        From then on more chains lower the error as fast as longer ones, so the run is repeated,
+        and pooled, until its standard error is within `tolerance`.
+        """
+        n_sweeps, is_last, may_anchor, earlier = FIRST_SWEEPS, False, True, None
         with contextlib.suppress(_OutOfTime):
             while True:
                 began, walk = self.watch.seconds, self._forward(n_sweeps)
-                forward, pace = _log_z(walk), (self.watch.seconds - began) / n_sweeps
+                pace = (self.watch.seconds - began) / n_sweeps
+                walk = walk if earlier is None else earlier.pooled_with(walk)
+                forward, earlier = _log_z(walk), None
                 estimate = Estimate(forward.value, forward.stderr, "AIS", forward.ess, converged=False)
                 # From here on there is something to return.
                 self.deadline = seconds
-                growth = _growth(walk, forward, tolerance)
-                is_promising = growth <= 1 and n_sweeps >= TRUSTED_SWEEPS
-                # A longer run is worth starting only if it and its reverse fit in the time left.
-                is_last = is_last or self._affordable(pace, n_sweeps / 2) < 1.5 * n_sweeps
-                if is_promising or is_last:
+                unevenness = float(np.log(walk.allowed.shape[1] / np.maximum(forward.ess, 1)).mean())
+                is_long = n_sweeps >= TRUSTED_SWEEPS and unevenness <= LONG_ENOUGH and forward.ess.min() > 1
+                is_precise = np.mean(forward.stderr**2) <= tolerance**2
+                if is_long and not is_precise and self._affordable(pace) > n_sweeps:
+                    earlier = walk
+                    continue
+                is_last = is_last or self._affordable(pace, n_sweeps * REVERSE_SHARE) < 1.5 * n_sweeps
+                if is_long or is_last:
                     estimate = self._cross_checked(walk, forward, n_sweeps)
                     if is_last or estimate.converged:
                         break
@@ -94,15 +111,16 @@ class Annealer:
                 if may_anchor and n_sweeps >= TRUSTED_SWEEPS:
                     may_anchor = False
                     self._try_anchor(walk, n_sweeps)
-                growth = MAX_GROWTH if n_sweeps < TRUSTED_SWEEPS else np.clip(1.3 * growth, 2, MAX_GROWTH)
-                wanted, affordable = int(growth * n_sweeps), self._affordable(pace)
+                # The variance of the log weights falls about in proportion to the length.
+                growth = MAX_GROWTH if n_sweeps < TRUSTED_SWEEPS else 2.5 * unevenness / LONG_ENOUGH
+                wanted, affordable = n_sweeps * np.clip(growth, 2, MAX_GROWTH), self._affordable(pace)
                 is_last = affordable <= wanted
                 n_sweeps = int(max(n_sweeps, min(wanted, affordable)))
         return estimate
 
     def _affordable(self, pace: float, sweeps_first: float = 0) -> float:
         """The sweeps of the longest round that still fits, with its reverse and a margin."""
-        return ((self.deadline - self.watch.seconds) / max(pace, 1e-9) - sweeps_first) / 1.8
+        return ((self.deadline - self.watch.seconds) / max(pace, 1e-9) - sweeps_first) / (1.3 + REVERSE_SHARE)
 
     def _path(self, anchor: Array, penalty: float) -> Path:
         model, device = self.model, self.device
@@ -130,10 +148,13 @@ class Annealer:
         if self.path.hard_tables and _allowed_share(walk).mean() < 0.7:
             self.path = self._path(self.path.anchor, min(2 * self.path.penalty, MAX_PENALTY))
 
+    def _anchor(self, states: Array) -> Array:
+        is_free = np.isnan(self.rows).any(axis=0)
+        return anchor_of(self.model, states, self.beta) * is_free[self.model.unit_of]
+
     def _try_anchor(self, walk: Walk, n_sweeps: int) -> bool:
         """If the weights are uneven, race a start that resembles the final states. Says whether it ran."""
-        anchor = anchor_of(self.model, walk.states.reshape(-1, self.model.n_units), self.beta)
-        anchor *= np.isnan(self.rows).any(axis=0)[self.model.unit_of]
+        anchor = self._anchor(walk.states.reshape(-1, self.model.n_units))
         if walk.variances.sum() < UNEVEN_VARIANCE or not anchor.any():
             return False
         before = self.path, self.schedule
@@ -151,7 +172,7 @@ class Annealer:
         estimate = Estimate(forward.value, forward.stderr, "AIS", forward.ess, converged=False)
         if not (found := forward.value > -np.inf).any():
             return estimate
-        n_back, rng = max(2, self.n_chains // 2), np.random.default_rng(next(self.seeds))
+        n_back, rng = max(2, int(REVERSE_SHARE * self.n_chains)), np.random.default_rng(next(self.seeds))
         states = np.take_along_axis(walk.states, resample(walk.log_weights, n_back, rng)[..., None], axis=1)
         back = LogMean.of(
             self.path.backward(self.schedule, states, next(self.seeds), self._tick("reverse", n_back))
@@ -160,7 +181,7 @@ class Annealer:
             reverse = np.log(walk.open_share * _allowed_share(walk)) - back.value
         gap = np.subtract(reverse, forward.value, out=np.zeros(len(reverse)), where=found)
         noise = np.sqrt(np.mean(forward.stderr**2 + back.stderr**2) / len(gap))
-        is_even = forward.ess.mean() >= EVEN * self.n_chains and n_sweeps >= FIRST_SWEEPS * MAX_GROWTH
+        is_even = forward.ess.mean() >= EVEN * walk.allowed.shape[1] and n_sweeps >= FIRST_SWEEPS * MAX_GROWTH
         converged = bool(is_even and found.all() and abs(gap.mean()) <= AGREED * noise + ROUNDING)
         return replace(
             estimate, stderr=np.hypot(forward.stderr, gap / 2), reverse=reverse, converged=converged
@@ -180,11 +201,3 @@ def _allowed_share(walk: Walk) -> Array:
 def _lower_bound(walk: Walk) -> float:
     counted = walk.log_weights > -np.inf
     return float(walk.log_weights[counted].mean()) if counted.any() else -math.inf
-
-
-def _growth(walk: Walk, forward: LogMean, tolerance: float) -> float:
-    """How many times longer a run must be to meet `tolerance`, if its variance falls in proportion."""
-    n_chains = walk.allowed.shape[1]
-    # Log-normal weights of variance v leave a share exp(-v) of effective chains.
-    goal = min(math.log1p(tolerance**2 * (n_chains - 1)), -math.log(EVEN))
-    return float(np.log(n_chains / np.maximum(forward.ess, 1)).mean() / goal)
