@@ -40,12 +40,25 @@ class Dataset:
         if sp.issparse(data):
             return sp.csr_array(data)
         if is_frame(data):
+            self._remember_columns(data)
             return self._checked(data)
         if hasattr(data, "__cuda_array_interface__") or hasattr(data, "copy_to_host"):
             from ebm.kernels.cuda.device import as_device_array
 
             return as_device_array(data).copy_to_host()
         return numeric("data", data)
+
+    def _remember_columns(self, frame: Any) -> None:
+        """Units without names take the columns in order, and from then on by name."""
+        model = self.model
+        has_names = any(group.own_labels is not None for group in model.groups.values() if not group.hidden)
+        is_fitting = len(frame.columns) == np.count_nonzero(~model.hidden)
+        if (
+            is_fitting
+            and not (model.data_columns or has_names)
+            and all(isinstance(c, str) for c in frame.columns)
+        ):
+            model.data_columns = tuple(frame.columns)
 
     def _checked(self, rows: Any) -> Array:
         # A factor's energy is defined at its units' values, and not between them.

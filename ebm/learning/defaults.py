@@ -1,72 +1,100 @@
-"""The settings of `fit` that follow from the model and the data, where the user gives none."""
+"""The settings of `fit` that follow from the model and the data, where the user gives none.
+
+Plain persistent chains freeze once the weights are large, and a model that they have stopped
+following is ruined. Much of what follows keeps clear of that.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 
+from ebm.graph.checks import Array
 from ebm.graph.factors import Factor
 from ebm.graph.model import Model
 from ebm.graph.terms import Block, Couplings
+from ebm.graph.units import is_tabular
 from ebm.kernels.plan import UPDATE_WORK
+from ebm.learning.data import Dataset
 from ebm.learning.optimizers import Adam
 from ebm.learning.settings import DEFAULT_BATCH, Settings
 from ebm.learning.start import Frame, learned_couplings
 from ebm.samplers.contrastive import PCD, Contrastive
+from ebm.samplers.tempering import ParallelTempering
 
 UPDATES = 10_000
-FEWEST_EPOCHS, MOST_EPOCHS = 10, 1000
-SWEEP_WORK, MOST_SWEEPS = 4e5, 20
+FEWEST_EPOCHS, MOST_EPOCHS = 10, 3000
+TEMPERING_WORK, SWEEP_WORK = 2e4, 4e5
+"""In multiplications for one sweep of one chain: below the first, tempering is cheap."""
 PRIOR_VARIANCE = 0.1
 PATTERNS, NARROW = 100, 32
 """Fewer rows than this are patterns to be stored, and fewer features a table to be matched."""
-
-
-def default_sampler(model: Model) -> PCD:
-    """Chains that lag behind the model spoil it, so a small model gets the sweeps that it can afford."""
-    work = 2 * sum(part.n_pairs for part in model.parts(Couplings)) + UPDATE_WORK * model.n_features
-    work += 10 * UPDATE_WORK * sum(factor.columns.size for factor in model.parts(Factor))
-    return PCD(k=int(np.clip(SWEEP_WORK / work, 1, MOST_SWEEPS)))
-
-
-def default_decay(model: Model, frame: Frame, n_rows: float) -> float:
-    """A Gaussian prior on the weights, as wide as they have turned out to be.
-
-    It holds back weights that fit noise, and gives way where the data calls for large ones.
-    """
-    parts = learned_couplings(model)
-    if n_rows < PATTERNS or np.count_nonzero(~model.hidden[model.unit_of]) < NARROW or not parts:
-        return 0.0
-    scaled = (frame.scaled(part, part.parameters).ravel() for part in parts)
-    mean_square = sum(np.einsum("i,i->", w, w) for w in scaled) / max(
-        1, sum(p.parameters.size for p in parts)
-    )
-    return float(1 / (n_rows * (PRIOR_VARIANCE + mean_square)))
+ANTIFREEZE = 2e-4
+"""Weight decay per unit of mean squared weight."""
+TRAVEL = 0.5
+"""The most that the rate times the root of the number of updates may be."""
 
 
 def default_epochs(n_batches: int) -> int:
     return int(np.clip(-(-UPDATES // n_batches), FEWEST_EPOCHS, MOST_EPOCHS))
 
 
-def default_rate(model: Model, settings: Settings) -> float:
-    """The more weights lead into a unit, the further one step of each moves its field."""
-    unit_of, width = model.unit_of, np.diff(model.starts)
-    # Only one of a categorical unit's features is on at a time.
-    presence, fan_in = 1 / width[unit_of], np.zeros(model.n_features)
-    for part in model.parts(Couplings):
-        ones = np.broadcast_to(1.0, part.parameters.shape)
-        if isinstance(part, Block):
-            fan_in[part.first] += presence[part.second].sum()
-            fan_in[part.second] += presence[part.first].sum() * (not part.within)
-        else:
-            fan_in += part.spread(ones, presence)
-    optimizer = settings.optimizer
-    # A larger batch has less noise, which allows longer steps.
-    scale = min(settings.batch_size / DEFAULT_BATCH, 4) ** 0.5 / max(float(fan_in.max()), 4.0) ** 0.5
-    if isinstance(optimizer, Adam):
-        return (0.08 if isinstance(settings.sampler, Contrastive) else 0.15) * scale
-    return (1 - optimizer.momentum) * min(4 * scale, 0.3)
+def default_sampler(model: Model) -> PCD:
+    """The best mixing that the model's size affords."""
+    work = 2 * sum(part.n_pairs for part in model.parts(Couplings)) + UPDATE_WORK * model.n_features
+    work += 10 * UPDATE_WORK * sum(factor.columns.size for factor in model.parts(Factor))
+    if work < TEMPERING_WORK:
+        return PCD(k=2, sampler=ParallelTempering(), n_chains=32)
+    return PCD(k=max(1, int(SWEEP_WORK / work)))
 
 
 def default_optimizer(sampler: object) -> Adam:
     """Momentum and lagging chains swing each other up, so only formulas get it."""
     return Adam(momentum=0.0 if isinstance(sampler, Contrastive) else 0.9, epsilon=1e-3)
+
+
+def _may_freeze(model: Model, settings: Settings) -> bool:
+    method = settings.sampler
+    is_plain = isinstance(method, PCD) and not isinstance(method.sampler, ParallelTempering)
+    return is_plain and bool(model.hidden.any())
+
+
+def default_decay(model: Model, frame: Frame, settings: Settings, n_rows: float) -> float:
+    """A Gaussian prior as wide as the weights have turned out to be, and a brake on very large ones.
+
+    The prior holds back weights that fit noise, and gives way where the data calls for large ones.
+    """
+    parts = learned_couplings(model)
+    scaled = (frame.scaled(part, part.parameters).ravel() for part in parts)
+    square = sum(np.einsum("i,i->", w, w) for w in scaled) / max(1, sum(p.parameters.size for p in parts))
+    may_overfit = n_rows >= PATTERNS and np.count_nonzero(~model.hidden[model.unit_of]) >= NARROW
+    prior = may_overfit / (n_rows * (PRIOR_VARIANCE + square))
+    return float(prior + _may_freeze(model, settings) * ANTIFREEZE * min(square, 30))
+
+
+def default_rate(model: Model, data: Dataset, settings: Settings, n_updates: int) -> float:
+    # A larger batch has less noise, which allows longer steps.
+    batch = min(settings.batch_size / DEFAULT_BATCH, 4) ** 0.5
+    rate = 0.2 * batch / max(float(_fan_in(model, data).max()), 3.0) ** 0.8
+    if _may_freeze(model, settings):
+        rate = min(rate, TRAVEL / n_updates**0.5)
+    optimizer = settings.optimizer
+    return rate if isinstance(optimizer, Adam) else (1 - optimizer.momentum) * min(50 * rate, 0.3)
+
+
+def _fan_in(model: Model, data: Dataset) -> Array:
+    """About how far each feature's field moves when all of its weights take a step of 1."""
+    liveliness, fan_in = np.ones(model.n_features), np.zeros(model.n_features)
+    for group in model.groups.values():
+        if group.hidden:
+            liveliness[group.columns] = 0.4 / group.units.width
+        elif is_tabular(group.units):
+            low = getattr(group.units, "low", 0)
+            share = (data.mean[group.columns] - low) / (1 - low)
+            liveliness[group.columns] = 2 * np.minimum(share, 1 - share)
+    for part in model.parts(Couplings):
+        if isinstance(part, Block):
+            fan_in[part.first] += liveliness[part.second].sum()
+            fan_in[part.second] += liveliness[part.first].sum() * (not part.within)
+        else:
+            fan_in += part.spread(np.ones(part.parameters.shape), liveliness)
+    return fan_in

@@ -81,6 +81,7 @@ class Reconstruction:
         self.target = self._features(self.start).copy()
         self.is_known = np.zeros(self.target.shape, dtype=bool)
         self.is_known[:, plan.row_of] = ~np.isnan(states)[:, model.unit_of]
+        self.n_known = max(1, int(self.is_known.sum()))
 
     def _features(self, chains: Chains) -> Array:
         plan = chains.plan
@@ -95,4 +96,4 @@ class Reconstruction:
         for hidden_only in (True, False):
             self.chains.sweep(self.rule, ONE_SWEEP, hidden_only=hidden_only)
         change = (self._features(self.chains) - self.target) * self.is_known
-        return float(np.einsum("ij,ij->", change, change)) / max(1, int(self.is_known.sum()))
+        return float(np.einsum("ij,ij->", change, change)) / self.n_known

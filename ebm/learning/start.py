@@ -13,7 +13,8 @@ from ebm.graph.units import Binary, Categorical, Gaussian, TwoValued, is_tabular
 from ebm.learning.data import Dataset
 
 JITTER = 0.01
-MAX_JITTER = 0.1
+MAX_JITTER = 0.7
+"""A tiny model needs large weights from the start, to leave the plateau of a problem such as XOR."""
 MANY_HIDDEN, QUIET_BIAS = 64, -2.5
 """A wide hidden layer starts mostly off, and so ends up. Its products are then far cheaper."""
 
@@ -79,7 +80,7 @@ def initialise(model: Model, data: Dataset, rng: np.random.Generator) -> None:
             group.bias.parameters = mean / group.variance.parameters
 
     frame, hidden, pull = frame_of(model, data), model.hidden[model.unit_of], np.zeros(model.n_features)
-    size = np.clip(0.3 / np.sqrt(model.n_features), JITTER, MAX_JITTER)
+    size = np.clip(5 / model.n_features, JITTER, MAX_JITTER)
     for part in learned_couplings(model):
         first, second = hidden[part.first], hidden[part.second]
         touches = np.logical_or.outer(first, second) if isinstance(part, Block) else first | second

@@ -73,7 +73,7 @@ class Trainer:
     def _set_decay(self) -> None:
         decay = self.settings.weight_decay
         self.ascent.weight_decay = (
-            default_decay(self.model, self.frame, self._n_rows) if decay is None else decay
+            default_decay(self.model, self.frame, self.settings, self._n_rows) if decay is None else decay
         )
 
     def learn(self, rows: Array, rate_at: Callable[[Array], Array]) -> None:

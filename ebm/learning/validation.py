@@ -20,8 +20,8 @@ AIS_SWEEPS, AIS_CHAINS = 2000, 64
 class Validation:
     """The likelihood is exact where that is cheap, and else a short run of AIS with a fixed seed."""
 
-    def __init__(self, model: Model, data: Any, patience: int | None, **options: Any) -> None:
-        self.model = model
+    def __init__(self, model: Model, data: Any, every: int, patience: int | None, **options: Any) -> None:
+        self.model, self.every = model, whole_number("validate_every", every)
         self.patience = None if patience is None else whole_number("patience", patience)
         try:
             rows = as_data(model, data)
