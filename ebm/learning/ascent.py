@@ -138,16 +138,11 @@ class Ascent:
             sources, targets, _, pitch = plan.weights.forward
             arguments = wiring, self.learner, Window(self.gradient, 0, pitch), targets.start, step
             device.for_vectors(learning.climb_matrix, sources, len(targets), *arguments)
-            if plan.weights.is_layered:
-                backward = Window(wiring.weight, plan.weights.backward.offset, plan.weights.backward.pitch)
-                device.transpose(Window(wiring.weight, 0, pitch), backward, len(sources), len(targets))
-            else:
-                device.for_each(learning.mirror, sources, len(targets), wiring)
         else:
             device.for_each(
                 learning.climb_sparse, range(plan.n_rows), 1, wiring, self.learner, self.gradient, step
             )
-        self.uncentre()
+        self.complete_step()
         for term, averages, gradient in zip(self.host_terms, self.host_averages, host_gradients, strict=True):
             gradient = (gradient - self.weight_decay * term.parameters).ravel()
             steps = np.empty(gradient.size)
@@ -157,6 +152,18 @@ class Ascent:
             term.parameters += rate * steps.reshape(term.parameters.shape)
         if self.host_terms:
             plan.push_host_terms()
+
+    def complete_step(self) -> None:
+        """Bring a matrix's second copy of each weight, and the biases, into line. It can be repeated."""
+        weights, wiring = self.plan.weights, self.plan.wiring
+        if isinstance(weights, Dense):
+            sources, targets, _, pitch = weights.forward
+            if weights.is_layered:
+                backward = Window(wiring.weight, weights.backward.offset, weights.backward.pitch)
+                self.device.transpose(Window(wiring.weight, 0, pitch), backward, len(sources), len(targets))
+            else:
+                self.device.for_each(learning.mirror, sources, len(targets), wiring)
+        self.uncentre()
 
     def uncentre(self) -> None:
         """Bring the plain biases up to date, and mark the parameters as changed."""

@@ -22,7 +22,7 @@ from ebm.learning.history import Epoch, History
 from ebm.learning.optimizers import Optimizer, Schedule, as_schedule
 from ebm.learning.phases import JITTER
 from ebm.learning.run import Run, Store, identity, require_same_run
-from ebm.learning.settings import DEFAULT_BATCH, Settings
+from ebm.learning.settings import DEFAULT_BATCH, SPARSITY_COST, Settings
 from ebm.learning.trainer import DivergenceError as DivergenceError
 from ebm.learning.trainer import Trainer
 from ebm.learning.validation import Validation
@@ -43,7 +43,7 @@ def fit(
     schedule: Schedule = "linear",
     weight_decay: float | None = None,
     sparsity: float | None = None,
-    sparsity_cost: float = 1.0,
+    sparsity_cost: float = SPARSITY_COST,
     centre: bool = True,
     initialise: bool = True,
     shuffle: bool = True,

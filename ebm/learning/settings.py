@@ -10,6 +10,7 @@ from ebm.samplers.contrastive import PCD, Contrastive
 from ebm.samplers.deterministic import Exact, PseudoLikelihood
 
 DEFAULT_BATCH = 100
+SPARSITY_COST = 10.0
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Settings:
     optimizer: Optimizer = Adam()  # noqa: RUF009
     weight_decay: float | None = None
     sparsity: float | None = None
-    sparsity_cost: float = 1.0
+    sparsity_cost: float = SPARSITY_COST
     centre: bool = True
 
     def __post_init__(self) -> None:

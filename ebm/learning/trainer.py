@@ -102,7 +102,7 @@ class Trainer:
         if self._checked_at == self.n_updates and not after_interrupt:
             return
         if after_interrupt:
-            self.ascent.uncentre()
+            self.ascent.complete_step()
         if cause := self._fault():
             for term, parameters in zip(self.model.terms, self._good, strict=True):
                 term.parameters = parameters
