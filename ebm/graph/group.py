@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -38,7 +39,7 @@ class Group(Sequence[Any]):
         self.variance: Variance | None = None
         if isinstance(units, Gaussian):
             self.variance = Variance(self.columns, finite_copy("The variance", units.variance, shape))
-            self.units = Gaussian()
+            self.units = copy.copy(units)
             self.units.variance = self.variance.parameters
 
     @property

@@ -88,9 +88,11 @@ class Model:
         """Add several groups whose units may be interleaved."""
         size = sum(len(declared.positions) for declared in declarations)
         widths, group_of = np.zeros(size, dtype=np.int64), np.zeros(size, dtype=np.int32)
+        names = set(self.groups)
         for number, (name, units, _, positions, _, _) in enumerate(declarations, len(self.groups)):
-            if name in self.groups:
+            if name in names:
                 raise ValueError(f"The model already has a group named {name!r}")
+            names.add(name)
             if not isinstance(units, Unit):
                 raise TypeError(f"units must be a unit type such as ebm.Binary(), not {units!r}")
             if not (is_tabular(units) or isinstance(units, Gaussian) or hasattr(units, "draw")):

@@ -44,7 +44,7 @@ def as_data(model: Model, data: Any, *, probabilities: bool = False) -> Array:
     if not visible.size:
         raise ValueError("The model has no visible units to hold data")
     if is_frame(data):
-        array = _frame_values(_visible_columns(model, data, visible), "data")
+        array = _frame_values(data.iloc[:, as_slice(visible_positions(model, data))], "data")
     else:
         array = numeric("data", data.toarray() if sp.issparse(data) else data)
     if array.ndim != 2 or array.shape[1] != visible.size:
@@ -119,17 +119,17 @@ def _by_label(model: Model, values: Any, name: str) -> Array:
     return array
 
 
-def _visible_columns(model: Model, frame: Any, visible: Array) -> Any:
-    """The frame's columns for the visible units: by name if the units have names, else in order."""
+def visible_positions(model: Model, frame: Any) -> Array:
+    """Where a frame holds the visible units: by name if the units have names, else in order."""
     _require_distinct(frame)
-    labels, given = model.labels, set(frame.columns)
+    labels, given, visible = model.labels, set(frame.columns), np.flatnonzero(~model.hidden)
     names: list[Hashable] = list(model.data_columns or (labels[unit] for unit in visible))
     if model.data_columns is None and not _is_labelled(model) and given.isdisjoint(names):
-        return frame
+        return np.arange(len(frame.columns))
     if absent := [name for name in names if name not in given]:
         raise ValueError(f"data has no column {absent[0]!r}; its columns begin {list(frame.columns[:5])}")
     position = {name: place for place, name in enumerate(frame.columns)}
-    return frame.iloc[:, [position[name] for name in names]]
+    return np.array([position[name] for name in names])
 
 
 def _require_distinct(frame: Any) -> None:

@@ -40,10 +40,13 @@ class Samples:
         sampler: Any,
         seed: int,
         n_sweeps: int,
+        converged: bool | None,
     ) -> None:
         # Energies are computed on demand, and must not follow later changes to the model.
         self.model = model.copy()
         self.sampler, self.seed, self.n_sweeps = sampler, seed, n_sweeps
+        self.converged = converged
+        """Whether the draws are exact or their chains agreed; None if that was not checked."""
         self.last_states: Array = draws[-1].copy()
         """Where each chain stopped."""
         self.n_chains = draws.shape[1] // (n_rows or 1)

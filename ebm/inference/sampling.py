@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +13,13 @@ import numpy as np
 from ebm.graph.checks import Array, non_negative, whole_number
 from ebm.graph.model import Model
 from ebm.graph.states import as_clamp
-from ebm.graph.support import frozen_by, require_normalisable
-from ebm.inference.mixing import GIBBS_WORK, burn_in_until_agreed
+from ebm.graph.support import frozen_by
+from ebm.inference import exact
+from ebm.inference.arguments import require_distribution
+from ebm.inference.arguments import require_model as require_model
+from ebm.inference.estimate import ConvergenceWarning
+from ebm.inference.forbidden import require_allowed, require_open_ways, trapped
+from ebm.inference.mixing import FEWEST_CHAINS, Mixed, MixingError, burn_in_until_agreed
 from ebm.inference.samples import Samples
 from ebm.kernels.chains import Chains
 from ebm.kernels.device import open_device
@@ -24,9 +31,14 @@ from ebm.samplers.local import Gibbs
 from ebm.samplers.protocol import Sampler, advance, moves_single_units, record, require_sampler
 
 DEFAULT_CHAINS, DEFAULT_BURN_IN, DEFAULT_THIN = 64, 1000, 10
-CHAINS_PER_ROW = 8
-"""For a batch of clamps, and the fewest chains whose agreement means anything."""
+TEMPERED_CHAINS = 16
+"""Each has a whole ladder behind it, so by default there are fewer."""
+LADDERS = 100
+"""Names their random streams."""
 MAX_VALUES = 1 << 34
+EXACT_SECONDS, EXACT_VALUES = 1.0, 1 << 25
+"""Past either, chains are the faster way to draw."""
+TIME_LIMIT, TIME_LIMIT_IF_HIDDEN = 60.0, 25.0
 
 
 def sample(
@@ -40,6 +52,7 @@ def sample(
     start: Any = None,
     burn_in: int | None = None,
     thin: int | None = None,
+    time_limit: float | None = None,
     seed: int | None = None,
     n_threads: int | None = None,
     device: str = "cpu",
@@ -47,10 +60,14 @@ def sample(
 ) -> Samples:
     """Draw states from ``p(x) = exp(-beta E(x)) / Z``, given any clamped units.
 
-    By default, Gibbs chains run until they agree with each other, and are thinned by about the
-    time they take to forget. If they never agree, parallel tempering takes over; if that fails
-    too, `MixingError` is raised. Give a `sampler`, `burn_in` or `start`, or under 8 chains, and
-    the chains instead run unchecked: `burn_in` sweeps (1,000), then `thin` (10) before each draw.
+    By default the draws are exact where that is cheap. Otherwise Gibbs chains run until they
+    agree, and are thinned by about the time they take to forget; if they will not agree, parallel
+    tempering takes over. If that fails too within `time_limit` seconds (60), `MixingError` is
+    raised. Trained models with hidden units often fail, and their chains are still worth a look,
+    so those get 25 seconds, then a `ConvergenceWarning`, and `converged` is False.
+
+    Give a `sampler`, `burn_in` or `start`, or under 8 chains, and the chains instead run
+    unchecked: `burn_in` sweeps (1,000), then `thin` (10) before each draw.
 
     `clamp` maps labels or groups to values. Give a value per row, a DataFrame, or an array with
     NaN for free units, and each row gets `n_samples` draws from `n_chains` chains of its own.
@@ -65,65 +82,104 @@ def sample(
     n_samples, beta = whole_number("n_samples", n_samples), non_negative("beta", beta, infinite=True)
     fixed, place = as_clamp(model, clamp), open_device(device, n_threads)
     n_rows = len(fixed) if fixed.ndim == 2 else 1
-    clamped = ~np.isnan(np.atleast_2d(fixed)).any(axis=0)
-    require_normalisable(model, ~clamped)
-    if beta == 0 and not all(group.units.values for group in model.groups.values()):
-        raise ValueError("Continuous units have no distribution at beta = 0")
+    require_distribution(model, fixed, beta)
     if sampler is not None:
         require_sampler(sampler)
     burn_in = None if burn_in is None else whole_number("burn_in", burn_in, least=0)
     thin = None if thin is None else whole_number("thin", thin)
-    n_sweeps = 0
+    if time_limit is None:
+        time_limit = TIME_LIMIT_IF_HIDDEN if model.hidden.any() else TIME_LIMIT
+    time_limit, n_sweeps = non_negative("time_limit", time_limit, infinite=True), 0
     if isinstance(start, Samples):
         seed, n_sweeps, burn_in = start.seed if seed is None else seed, start.n_sweeps, burn_in or 0
         sampler = sampler or (None if start.sampler == "exact" else start.sampler)
         start = start.last_states
-    if n_chains is None:
-        given = np.ndim(start) == 2 and len(start) > 1
-        n_chains = len(start) // n_rows if given else CHAINS_PER_ROW if n_rows > 1 else DEFAULT_CHAINS
-    n_chains, seed = whole_number("n_chains", n_chains), resolve_seed(seed)
-    shape = -(-n_samples // n_chains), n_rows * n_chains, model.n_units
-    if math.prod(shape) > MAX_VALUES:
-        raise ValueError(f"One call returns {MAX_VALUES:,} values at most, not {math.prod(shape):,}")
+    if n_chains is not None:
+        n_chains = n_ladders = whole_number("n_chains", n_chains)
+    elif np.ndim(start) == 2 and len(start) > 1:
+        n_chains = n_ladders = max(1, len(start) // n_rows)
+    else:
+        n_chains, n_ladders = (FEWEST_CHAINS,) * 2 if n_rows > 1 else (DEFAULT_CHAINS, TEMPERED_CHAINS)
+    seed, n_draws = resolve_seed(seed), -(-n_samples // n_chains)
+    if (n_values := n_draws * n_rows * n_chains * model.n_units) > MAX_VALUES:
+        raise ValueError(f"One call returns {MAX_VALUES:,} values at most, not {n_values:,}")
+    is_default = sampler is None and burn_in is None and start is None and beta < math.inf
 
-    def result(draws: Array, used: Any, n_sweeps: int) -> Samples:
+    def result(draws: Array, used: Any, n_sweeps: int, converged: bool | None) -> Samples:
         rows = n_rows if fixed.ndim == 2 else None
-        return Samples(model, draws, n_samples, n_rows=rows, sampler=used, seed=seed, n_sweeps=n_sweeps)
+        return Samples(
+            model,
+            draws,
+            n_samples,
+            n_rows=rows,
+            sampler=used,
+            seed=seed,
+            n_sweeps=n_sweeps,
+            converged=converged,
+        )
 
-    if moves_single_units(sampler or Gibbs()) and (factor := frozen_by(model, fixed)):
-        return result(_exact_draws(model, factor, shape, beta, fixed, seed, sampler), "exact", n_sweeps)
+    trap = frozen_by(model, fixed) if moves_single_units(sampler or Gibbs()) else None
+    if trap and sampler is not None:
+        raise trapped(trap, "Leave out sampler= to draw exactly")
+    if trap or (is_default and device == "cpu" and n_values <= EXACT_VALUES):
+        solver = exact.Solver(model, max_seconds=time_limit if trap else EXACT_SECONDS)
+        try:
+            states = solver.sample(n_draws * n_chains, beta=beta, clamp=fixed, seed=stream(seed, n_sweeps))
+        except exact.TooCostly as error:
+            if trap:
+                raise trapped(trap, "The model is too large to sample exactly") from error
+        else:
+            by_draw = states.reshape(n_rows, n_draws, n_chains, -1).swapaxes(0, 1)
+            return result(by_draw.reshape(n_draws, n_rows * n_chains, -1), "exact", n_sweeps + 1, True)
 
-    annealer = sampler if isinstance(sampler, SimulatedAnnealing) else None
-    coldest = (beta if beta < np.inf else 0.0) * (
-        annealer.cooling(model).coldest_finite_beta if annealer else 1
+    cooling = sampler.cooling(model) if isinstance(sampler, SimulatedAnnealing) else None
+    plan = Plan(
+        model,
+        place,
+        n_rows * n_chains,
+        clamped=~np.isnan(np.atleast_2d(fixed)).any(axis=0),
+        beta=(beta if beta < math.inf else 0.0) * (cooling.coldest_finite_beta if cooling else 1),
+        ends_cold=beta == math.inf or cooling is not None,
     )
-    plan = Plan(model, place, shape[1], clamped=clamped, beta=coldest)
-    chains = Chains(plan, shape[1], stream(seed), fixed.repeat(n_chains, axis=0) if n_rows > 1 else fixed)
+
+    def new_chains(per_row: int, *path: int) -> Chains:
+        clamps = fixed.repeat(per_row, axis=0) if n_rows > 1 else fixed
+        return Chains(plan, n_rows * per_row, stream(seed, *path), clamps)
+
+    chains, converged = new_chains(n_chains), None
     chains.sweeps_done = n_sweeps
     if start is not None:
         chains.states = start
-    is_checked = (
-        sampler is None and burn_in is None and start is None and n_chains >= CHAINS_PER_ROW and beta < np.inf
-    )
     with progress_bar("Sampling", progress) as report:
-        if is_checked:
-            sampler, forgetting = burn_in_until_agreed(chains, beta, n_rows, report)
-            work = getattr(chains.memory.get("replicas"), "work", chains.work)
-            burn_in, thin = 0, thin or max(1, min(forgetting, int(GIBBS_WORK / (work * shape[0]))))
+        if is_default and n_chains >= FEWEST_CHAINS:
+            ladders = functools.partial(new_chains, n_ladders, LADDERS)
+            mixed = burn_in_until_agreed(chains, ladders, beta, n_rows, time_limit, report)
+            chains, sampler, converged, burn_in = mixed.chains, mixed.sampler, _judged(mixed), 0
+            n_draws = -(-n_samples * n_rows // chains.n_chains)
+            thin = thin or mixed.thin(n_draws)
         sampler = sampler or Gibbs()
-        if burn_in is None:
-            burn_in = 0 if annealer else DEFAULT_BURN_IN
-        draws = np.empty(shape, dtype=model.state_dtype)
-        _run(sampler, chains, beta, burn_in, thin or (1 if annealer else DEFAULT_THIN), draws, report)
-    require_allowed(chains, draws[0], sampler)
+        burn_in = (0 if cooling else DEFAULT_BURN_IN) if burn_in is None else burn_in
+        draws = np.empty((n_draws, chains.n_chains, model.n_units), dtype=model.state_dtype)
+        _run(sampler, chains, beta, burn_in, thin or (1 if cooling else DEFAULT_THIN), draws, report)
+    require_open_ways(chains, sampler)
+    require_allowed(chains, draws[0])
     # Samplers that never sweep these chains themselves must still continue with new streams.
-    return result(draws, sampler, max(chains.sweeps_done, n_sweeps + 1))
+    return result(draws, sampler, max(chains.sweeps_done, n_sweeps + 1), converged)
 
 
-def require_model(model: Any) -> None:
-    if not isinstance(model, Model):
-        raise TypeError(f"The first argument must be an ebm.Model, not {type(model).__name__}")
-    model.validate()
+def _judged(mixed: Mixed) -> bool:
+    """Whether the chains agreed. If not, raise, or for a model with hidden units warn."""
+    if mixed.agreed:
+        return True
+    message = (
+        f"The chains still disagree (R-hat {mixed.r_hat:.2f}), and parallel tempering did not help in time, "
+        "so their states would not give each mode its right weight. Raise time_limit, or name a sampler, "
+        "such as sampler=ebm.Gibbs() with a burn_in, to take the states unchecked."
+    )
+    if not mixed.chains.model.hidden.any():
+        raise MixingError(message)
+    warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return False
 
 
 def _run(
@@ -150,41 +206,3 @@ def _run(
             if done == goal > burn_in:
                 draws[n_drawn] = chains.states
         report(done / total)
-
-
-def _exact_draws(
-    model: Model, factor: Any, shape: tuple[int, ...], beta: float, fixed: Array, seed: int, sampler: Any
-) -> Array:
-    """Where forbidden states may trap the chains, draw exactly or refuse."""
-    from ebm.inference import exact
-
-    trapped = f"The states that {factor!r} forbids may trap chains that change one unit at a time"
-    if sampler is not None:
-        raise ValueError(f"{trapped}. Leave out sampler= to draw exactly. {_RESTATE}")
-    n_rows = len(np.atleast_2d(fixed))
-    try:
-        states = exact.sample(model, shape[0] * shape[1] // n_rows, beta=beta, clamp=fixed, seed=seed)
-    except exact.TooCostly as error:
-        raise ValueError(f"{trapped}, and the model is too large to sample exactly. {_RESTATE}") from error
-    return states.reshape(n_rows, shape[0], -1, shape[2]).swapaxes(0, 1).reshape(shape)
-
-
-_RESTATE = (
-    "A Categorical unit can stand for an exactly-one group, and a finite penalty for other constraints."
-)
-
-
-def require_allowed(chains: Chains, states: Array, sampler: Any) -> None:
-    """Refuse a run that forbidden states may have spoilt."""
-    plan, function = chains.plan, chains.plan.forbidding_function()
-    if function is not None and function.dtype is np.int64 and moves_single_units(sampler):
-        raise ValueError(
-            f"{function!r} forbids states, and is too wide to check that chains which change one unit "
-            f"at a time can reach all the others. {_RESTATE}"
-        )
-    can_forbid = function is not None or any(np.isinf(factor.table).any() for factor in plan.tabular)
-    if can_forbid and np.isinf(chains.model.energy(states)).any():
-        raise ValueError(
-            "Some chains found no allowed state. Either the factors and the clamp leave none, "
-            "or the chains need a longer burn_in or an allowed start."
-        )

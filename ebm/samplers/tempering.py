@@ -15,6 +15,8 @@ from ebm.samplers.protocol import Sampler, require_sampler
 FIRST_RUNGS, MAX_RUNGS = 8, 256
 FIRST_ROUND = 16
 """The ladder is tuned after this many swaps, then after twice as many, and so on."""
+LEARNING_ROUND = 256
+"""While the parameters change, tuning never gets rarer than this."""
 WARM_UP = 512
 """Swaps done before the first state is handed over, so that the ladder is tuned by then."""
 HOTTEST_CONTINUOUS = 0.01
@@ -29,6 +31,14 @@ class ParallelTempering:
     ever more rarely, to equal swap rates and, unless `n_temperatures` is given, to about one
     swap in two. Even and odd pairs take turns, which moves replicas in straight runs along
     the ladder (Syed, Bouchard-Cote, Deligiannidis and Doucet, 2022).
+
+    The replicas start from the chains' states, and from then on persist in ``chains.memory``.
+
+    >>> import ebm
+    >>> magnet = ebm.Model.from_ising({"a": -0.5}, {("a", "b"): -20.0})
+    >>> samples = ebm.sample(magnet, 5000, sampler=ParallelTempering(), seed=0)
+    >>> round(float((samples["b"] == 1).mean()), 1)
+    0.7
     """
 
     sampler: Sampler = Gibbs()  # noqa: RUF009 (it is frozen)
@@ -37,38 +47,51 @@ class ParallelTempering:
 
     def __post_init__(self) -> None:
         require_sampler(self.sampler)
-        whole_number("sweeps_per_swap", self.sweeps_per_swap)
+        object.__setattr__(self, "sweeps_per_swap", whole_number("sweeps_per_swap", self.sweeps_per_swap))
         if self.n_temperatures is not None:
-            whole_number("n_temperatures", self.n_temperatures, least=2)
+            object.__setattr__(self, "n_temperatures", whole_number("n_temperatures", self.n_temperatures, 2))
 
     def advance(self, chains: Chains, betas: Array) -> None:
         """Do `sweeps_per_swap` sweeps of every replica and one round of swaps for each row of `betas`."""
         if not len(betas):
             return
         is_new = "ladder" not in chains.memory
-        ladder = _Ladder(self, chains)
+        ladder = Ladder(self, chains)
         for _ in range(WARM_UP * is_new):
             ladder.step(betas[0])
         for beta in betas:
             ladder.step(beta)
-        chains.take(ladder.memory["replicas"], ladder.memory["holder"][:, -1])
+        chains.take(ladder.replicas, chains.memory["holder"][:, -1])
 
 
-class _Ladder:
+class Ladder:
     """A view of the chains' memory. `holder[c, r]` is the replica on rung r of chain c."""
 
     def __init__(self, settings: ParallelTempering, chains: Chains) -> None:
         self.settings, self.chains, self.memory = settings, chains, chains.memory
         if "ladder" not in self.memory:
             hottest = 0.0 if chains.plan.has_finite_values else HOTTEST_CONTINUOUS
-            self.memory["n_swaps"] = np.zeros((), dtype=np.int64)
+            self.memory.update(n_swaps=0, tuned_at=0, n_arrivals=0, is_learning=False)
             self._rebuild(np.linspace(hottest, 1, settings.n_temperatures or FIRST_RUNGS))
+
+    @property
+    def replicas(self) -> Chains:
+        return self.memory["replicas"]
+
+    @property
+    def n_rungs(self) -> int:
+        return len(self.memory["ladder"])
+
+    @property
+    def renewals(self) -> float:
+        """How often the average replica has come down the whole ladder, since it got this many rungs."""
+        return self.memory["n_arrivals"] / self.replicas.n_chains
 
     def _rebuild(self, rungs: Array) -> None:
         """Move to new rungs, as fractions of beta, each taking a state from the nearest old one."""
         memory, n_chains = self.memory, self.chains.n_chains
         if rungs.size != len(memory.get("ladder", ())):
-            replicas = self.chains.spawn(rungs.size, int(memory["n_swaps"]))
+            replicas = self.chains.spawn(rungs.size, memory["n_swaps"])
             if "ladder" in memory:
                 nearest = np.abs(rungs[:, None] - memory["ladder"]).argmin(axis=1)
                 replicas.take(memory["replicas"], memory["holder"][:, nearest].ravel())
@@ -76,6 +99,7 @@ class _Ladder:
                 replicas,
                 np.arange(replicas.n_chains).reshape(n_chains, -1),
             )
+            memory["is_from_top"], memory["n_arrivals"] = np.zeros(replicas.n_chains, dtype=bool), 0
         memory["ladder"], memory["refusals"] = rungs, np.zeros(rungs.size - 1)
 
     def step(self, beta: Array) -> None:
@@ -91,14 +115,21 @@ class _Ladder:
         log_odds = (by_rung[:, 1:] - by_rung[:, :-1]) * (energies[:, 1:] - energies[:, :-1])
         acceptance = np.exp(np.minimum(log_odds, 0))
         memory["refusals"] += 1 - acceptance.mean(axis=0)
-        n_swaps = int(memory["n_swaps"]) + 1
-        memory["n_swaps"][...] = n_swaps
+        n_swaps = memory["n_swaps"] = memory["n_swaps"] + 1
         turn = n_swaps % 2
         hotter, colder, odds = holder[:, turn:-1:2], holder[:, turn + 1 :: 2], acceptance[:, turn::2]
         swapped = self.chains.rng.random(odds.shape) < odds
         hotter[swapped], colder[swapped] = colder[swapped], hotter[swapped]
-        if n_swaps >= FIRST_ROUND and n_swaps.bit_count() == 1:
-            self._tune(memory["refusals"] / (n_swaps if n_swaps == FIRST_ROUND else n_swaps / 2))
+
+        is_from_top = memory["is_from_top"]
+        memory["n_arrivals"] += int(is_from_top[holder[:, -1]].sum())
+        is_from_top[holder[:, 0]], is_from_top[holder[:, -1]] = True, False
+
+        memory["is_learning"] |= replicas.plan.version > 0
+        wait = max(FIRST_ROUND, min(memory["tuned_at"], LEARNING_ROUND if memory["is_learning"] else np.inf))
+        if n_swaps >= memory["tuned_at"] + wait:
+            memory["tuned_at"] = n_swaps
+            self._tune(memory["refusals"] / wait)
 
     def _tune(self, refusal_rates: Array) -> None:
         rungs = self.memory["ladder"]

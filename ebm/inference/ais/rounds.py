@@ -28,9 +28,10 @@ TRUSTED_SWEEPS = 512
 """A shorter run can be even only because no chain has had time to find a narrow mode."""
 EVEN = 0.25
 """Below this share of effective chains, the weights cannot tell their own variance."""
-LONG_ENOUGH = 0.8
-"""A variance of the log weights that leaves about 45% of the chains effective."""
-REVERSE_SHARE = 0.5
+LONG_ENOUGH = 1.1
+"""A variance of the log weights that leaves a third of the chains effective."""
+REVERSE_SHARE, FEWEST_REVERSE = 0.25, 8
+"""How many chains run back."""
 AGREED = 3.0
 """In standard errors."""
 ROUNDING = 1e-3
@@ -172,7 +173,10 @@ class Annealer:
         estimate = Estimate(forward.value, forward.stderr, "AIS", forward.ess, converged=False)
         if not (found := forward.value > -np.inf).any():
             return estimate
-        n_back, rng = max(2, int(REVERSE_SHARE * self.n_chains)), np.random.default_rng(next(self.seeds))
+        n_back, rng = (
+            max(FEWEST_REVERSE, int(REVERSE_SHARE * self.n_chains)),
+            np.random.default_rng(next(self.seeds)),
+        )
         states = np.take_along_axis(walk.states, resample(walk.log_weights, n_back, rng)[..., None], axis=1)
         back = LogMean.of(
             self.path.backward(self.schedule, states, next(self.seeds), self._tick("reverse", n_back))
@@ -183,9 +187,9 @@ class Annealer:
         noise = np.sqrt(np.mean(forward.stderr**2 + back.stderr**2) / len(gap))
         is_even = forward.ess.mean() >= EVEN * walk.allowed.shape[1] and n_sweeps >= FIRST_SWEEPS * MAX_GROWTH
         converged = bool(is_even and found.all() and abs(gap.mean()) <= AGREED * noise + ROUNDING)
-        return replace(
-            estimate, stderr=np.hypot(forward.stderr, gap / 2), reverse=reverse, converged=converged
-        )
+        # Where the two agree, the gap is mostly the noise of the fewer reverse chains.
+        stderr = np.hypot(forward.stderr, gap / (4 if converged else 2))
+        return replace(estimate, stderr=stderr, reverse=reverse, converged=converged)
 
 
 def _log_z(walk: Walk) -> LogMean:
