@@ -149,8 +149,15 @@ def climb_rows(_: int, row: int, like: Value, wiring: Wiring, learner: Learner, 
         load(rows.activity, row, like),
     )
     store(rows.total_activity, row, load(rows.total_activity, row, like) + activity)
-    gradient = slope * gain + load(rows.sparsity_cost, row, like) * (pace.sparsity - activity)
-    step = direction(pace, learner.of_bias, row, gradient, like) * load(rows.learns_bias, row, like)
+    # The pull towards the target bypasses the optimiser, under which the many weights would outrun it.
+    shortfall = (pace.sparsity - activity) / where(
+        activity > TINY, activity + pace.sparsity, pace.sparsity + TINY
+    )
+    step = (
+        direction(pace, learner.of_bias, row, slope * gain, like)
+        + load(rows.sparsity_cost, row, like) * shortfall
+    )
+    step = step * load(rows.learns_bias, row, like)
     store(rows.centred_bias, row, load(rows.centred_bias, row, like) + step * gain * rate)
 
     variance, least = load(wiring.variance, row, like), load(rows.least_variance, row, like)

@@ -58,7 +58,7 @@ class Ascent:
         optimizer = settings.optimizer
         memory, epsilon = (optimizer.memory, optimizer.epsilon) if isinstance(optimizer, Adam) else (0, 0)
         numbers = optimizer.momentum, memory, epsilon, settings.sparsity or 0
-        self._host_pace = Pace(*map(float, numbers), np.zeros(1))
+        self._host_pace = Pace._make([*map(float, numbers), np.zeros(1)])
 
         def averages(size: int, zeros: Any = self.device.zeros, dtype: Any = self.real) -> Averages:
             return Averages(
@@ -69,7 +69,7 @@ class Ascent:
             averages(term.parameters.size, np.zeros, np.float64) for term in self.host_terms
         ]
         self.learner = Learner(
-            Pace(*map(self.real, numbers), self.device.zeros(1, self.real)),
+            Pace._make([*map(self.real, numbers), self.device.zeros(1, self.real)]),
             self._rows(frame, settings),
             of_bias=averages(plan.n_rows),
             of_variance=averages(plan.n_rows),

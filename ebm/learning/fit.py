@@ -117,7 +117,7 @@ def fit(
                 model, validation, every, patience, seed=seed, n_threads=n_threads, device=device
             )
         if initialise and not saved and start.is_untrained(model):
-            start.initialise(model, rows, np.random.default_rng(stream(seed, JITTER)))
+            start.initialise(model, rows, sparsity, np.random.default_rng(stream(seed, JITTER)))
         trainer = Trainer(model, rows, settings, seed, place)
         run = Run(trainer, rows, History(seed), epochs, rate, shape, shuffle, judge, watch)
         if saved:

@@ -10,7 +10,7 @@ from ebm.samplers.contrastive import PCD, Contrastive
 from ebm.samplers.deterministic import Exact, PseudoLikelihood
 
 DEFAULT_BATCH = 100
-SPARSITY_COST = 10.0
+SPARSITY_COST = 5.0
 
 
 @dataclass(frozen=True)

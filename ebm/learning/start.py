@@ -52,7 +52,7 @@ def is_untrained(model: Model) -> bool:
     return not any(term.parameters.any() for term in learned_couplings(model))
 
 
-def initialise(model: Model, data: Dataset, rng: np.random.Generator) -> None:
+def initialise(model: Model, data: Dataset, sparsity: float | None, rng: np.random.Generator) -> None:
     """Fit each visible unit by itself, and give hidden units small weights that tell them apart.
 
     Parameters that the user has set, or frozen, stay as they are.
@@ -62,8 +62,8 @@ def initialise(model: Model, data: Dataset, rng: np.random.Generator) -> None:
         if not is_blank[group.name]:
             continue
         if group.hidden:
-            if isinstance(group.units, Binary) and len(group) >= MANY_HIDDEN:
-                group.bias.parameters = QUIET_BIAS
+            if isinstance(group.units, Binary) and (sparsity or len(group) >= MANY_HIDDEN):
+                group.bias.parameters = np.log(sparsity / (1 - sparsity)) if sparsity else QUIET_BIAS
             continue
         units, mean, count = group.units, data.mean[group.columns], data.count[group.columns]
         # Half an imagined row for each value keeps constant columns from infinite biases.
