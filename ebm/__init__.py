@@ -31,7 +31,10 @@ _HOMES = {
     "optimize.search": "Interrupted",
     "optimize.solution": "Solution",
     "problems": "Answer Problem",
-    "": "problems",
+    "": "problems plot applications",
+    "models.deep": "DBN DBM",
+    "teaching.comparison": "compare",
+    "teaching.tracing": "trace",
     "samplers.annealing": "SimulatedAnnealing",
     "samplers.blocks": "BlockGibbs",
     "samplers.contrastive": "CD PCD",
@@ -45,7 +48,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names.split():
-            if name in ("exact", "problems"):
+            if name in ("exact", "problems", "plot", "applications"):
                 return importlib.import_module(f"ebm.{home}.{name}".replace("..", "."))
             return getattr(importlib.import_module(f"ebm.{home}"), name)
     raise AttributeError(name)
