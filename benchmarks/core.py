@@ -157,8 +157,10 @@ import json, resource, time, numpy as np, ebm
 options = dict(sampler=ebm.Gibbs(), n_chains={n_chains}, burn_in=0, thin=1)
 def run(n):
     rng = np.random.default_rng(0)
-    first = rng.integers(n, size=3 * n)
-    edges = np.column_stack([first, (first + rng.integers(1, n, size=3 * n)) % n])
+    first, band = np.arange(3 * n) // 3, n // 7
+    second = (first + rng.integers(1, band, size=3 * n) + np.arange(3 * n) % 3 * band) % n
+    edges = rng.permutation(n)[np.column_stack([first, second])]
+    del first, second
     weights, began = rng.normal(size=3 * n), time.perf_counter()
     model = ebm.Model()
     model.connect(model.add_units("s", n, ebm.Spin()), edges=edges, weights=weights)

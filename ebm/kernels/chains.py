@@ -9,14 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebm.graph.checks import Array
-from ebm.graph.factors import Factor
 from ebm.graph.model import Model
 from ebm.graph.states import as_states
 from ebm.graph.terms import Variance, as_slice, row_chunks
 from ebm.graph.units import TwoValued
 from ebm.kernels import transfer
 from ebm.kernels.device import Recording
-from ebm.kernels.layout import Buffers, Schedule, Units, padded
+from ebm.kernels.factors import sum_tables
+from ebm.kernels.jit import Function
+from ebm.kernels.layout import ENERGY_ROWS, Buffers, Schedule, Units, padded
 from ebm.kernels.plan import Plan
 from ebm.kernels.rules import COLDEST, HOTTEST, Rule
 from ebm.kernels.seeds import HOST, KEYS, SPAWNED, START, stream
@@ -51,18 +52,19 @@ class Chains:
         self.plan, self.n_chains, self.seed = plan, n_chains, seed
         self.clamp = None if clamp is None or np.isnan(clamp).all() else np.atleast_2d(clamp)
         self.sweeps_done = 0
+        self._parts: Any = None
         self.memory: dict[Any, Any] = {}
         self._current: tuple[int, int | None] = (plan.version, None)
 
         device = plan.device
         self.loop = device.loop_for(plan, n_chains)
         self.is_pinned = pinnable or (self.clamp is not None and len(self.clamp) > 1)
-        n_slots, dtype = padded(n_chains, self.loop.lanes), plan.precision.weight
+        n_slots = padded(n_chains, self.loop.lanes)
         size = n_slots * plan.n_rows
         keys = np.random.default_rng(stream(seed, KEYS)).integers(1 << 32, size=(n_slots, 2), dtype=np.uint32)
         self.buffers = Buffers(
-            state=device.zeros(size, dtype),
-            sums=device.zeros(size * self.loop.keeps_sums, dtype),
+            state=device.zeros(size, self.loop.state_dtype(plan)),
+            sums=device.zeros(size * self.loop.keeps_sums, plan.precision.weight),
             pinned=device.zeros(size * self.is_pinned, np.int8),
             keys=device.upload(keys.T.ravel()),
             n_chains=n_chains,
@@ -114,17 +116,25 @@ class Chains:
     def states_of(self, chains: range) -> Array:
         device, n_units = self.plan.device, self.plan.first_row.size
         states = device.zeros(len(chains) * n_units, self.plan.state_dtype)
-        device.for_each(
-            transfer.decode, chains, n_units, self.buffers, self.plan.units, states, -chains.start
-        )
+        self._decode(chains, states, -chains.start)
         return device.download(states).reshape(len(chains), n_units)
+
+    def _decode(self, chains: range, states: Any, first_state: int) -> None:
+        arguments = self.buffers, self.plan.units, states, first_state
+        self.plan.device.for_each(transfer.decode, chains, self.plan.first_row.size, *arguments)
 
     def _set(self, states: Array) -> None:
         if self.clamp is not None:
             states = np.where(np.isnan(self.clamp), states, self.clamp)
         states = np.require(states, self.plan.state_dtype, ["C", "W"])
-        arguments = self._transfer(self.plan.device.readable(states), self.plan.units, self._everyone)
-        self.plan.device.for_each(transfer.encode, *arguments)
+        self._encode(self.plan.device.readable(states), self.plan.units, self._everyone)
+
+    def _encode(self, values: Any, units: Units, picks: Any) -> None:
+        chains, n_columns, *arguments = self._transfer(values, units, picks)
+        if self.loop.lanes == 1:
+            self.plan.device.for_each(transfer.encode, chains, n_columns, *arguments)
+        else:
+            self.plan.device.for_each(transfer.encode_lanes, range(n_columns), self.n_chains, *arguments)
         self.current_side = None
 
     def _transfer(self, values: Any, units: Units, picks: Any) -> tuple[Any, ...]:
@@ -132,10 +142,9 @@ class Chains:
 
     def load(self, values: Any, units: Units, picks: Any) -> None:
         """Clamp each chain to row `picks[chain]` of a checked device array, whose columns are `units`."""
-        self.plan.device.for_each(transfer.encode, *self._transfer(values, units, picks))
+        self._encode(values, units, picks)
         if self.is_pinned:
             self.plan.device.for_each(transfer.pin, *self._transfer(values, units, picks))
-        self.current_side = None
 
     def take(self, source: Chains, picks: Array | None = None) -> None:
         """Copy in the states of the chains `picks` of another set, or of all its chains."""
@@ -197,18 +206,22 @@ class Chains:
 
         `draws` (n_draws, n_chains, n_units), if given, receives the states at even intervals.
         """
-        segments, recording = self.plan.segments[hidden_only], self.no_recording
-        if draws is not None:
-            thin = len(betas) // len(draws)
-            if not (self.loop.records and segments):
-                for draw in range(len(draws)):
-                    self.sweep(rule, betas[draw * thin : (draw + 1) * thin], hidden_only=hidden_only)
-                    draws[draw] = self.states
-                return
-            recording = Recording(draws.reshape(-1), thin, self.plan.units)
-        if segments:
-            variant = self.plan.variant(rule, pinned=self.is_pinned)
-            self.loop.sweep(self, variant, segments, self._schedule(betas), recording)
+        segments, variant = self.plan.segments[hidden_only], self.plan.variant(rule, pinned=self.is_pinned)
+        sweep, schedule = functools.partial(self.loop.sweep, self, variant, segments), self._schedule(betas)
+        if draws is None:
+            if segments:
+                sweep(schedule, self.no_recording)
+        elif not segments:
+            draws[...] = self.states
+        elif self.loop.records:
+            sweep(schedule, Recording(draws.reshape(-1), len(betas) // len(draws), self.plan.units))
+        else:
+            # The draws gather on the device, so that its queue is emptied only once.
+            states, thin = self.plan.device.zeros(draws.size, draws.dtype), len(betas) // len(draws)
+            for draw in range(len(draws)):
+                sweep(schedule.only(draw * thin, thin), self.no_recording)
+                self._decode(range(self.n_chains), states, draw * self.n_chains)
+            draws[...] = self.plan.device.download(states).reshape(draws.shape)
         self.sweeps_done += len(betas)
 
     def _schedule(self, betas: Array) -> Schedule:
@@ -226,16 +239,23 @@ class Chains:
         """Each chain's energy, to the kernels' precision: the part of it that beta multiplies."""
         plan = self.plan
         energies = self.loop.pairwise_energies(self) + plan.offset
+        if plan.tabular:
+            energies += self.sum_by_rows(sum_tables)
         own = not plan.is_anchored and not plan.is_discrete
-        if own or plan.tabular or plan.compiled:
-            model = self.model
-            states = self.states
+        if own or plan.compiled:
+            model, states = self.model, self.states
             for rows in row_chunks(self.n_chains, model.n_features):
                 x = model.features(states[rows])
-                for factor in model.parts(Factor):
-                    energies[rows] += factor.energy(x, plan.penalty)
+                energies[rows] += sum(factor.energy(x, plan.penalty) for factor in plan.compiled)
                 if own:
-                    energies[rows] += model.own_energy(x) + sum(
-                        part.energy(x) for part in model.parts(Variance)
-                    )
+                    energies[rows] += model.own_energy(x) + sum(v.energy(x) for v in model.parts(Variance))
         return energies
+
+    def sum_by_rows(self, body: Function, *arguments: Any) -> Array:
+        """A sum for each chain. Threads add up runs of rows, and the host those, in a fixed order."""
+        device, n_parts = self.plan.device, -(-self.plan.n_rows // ENERGY_ROWS)
+        if self._parts is None:
+            self._parts = device.zeros(n_parts * self.n_chains, np.float64)
+        records = self.plan.wiring, self.buffers
+        device.for_each(body, range(n_parts), self.n_chains, *records, *arguments, self._parts)
+        return device.download(self._parts).reshape(n_parts, self.n_chains).sum(axis=0)

@@ -33,6 +33,9 @@ class Loop(ABC):
     records = False
     """Whether `sweep` can record states itself. If not, it is called once per draw."""
 
+    def state_dtype(self, plan: Plan) -> Any:
+        return plan.precision.weight
+
     @abstractmethod
     def sweep(
         self,

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
-from numpy import int32, uint32
+from numpy import float64, int32, uint32
 
 from ebm.graph.checks import Array
 from ebm.graph.factors import CompiledFunction, Tabular
 from ebm.graph.units import Categorical, Spin
 from ebm.kernels.access import read
 from ebm.kernels.jit import Function, Value, inline
-from ebm.kernels.layout import Site, Wiring
+from ebm.kernels.layout import ENERGY_ROWS, Buffers, Site, Wiring, site_of
 from ebm.kernels.noise import ZERO
 from ebm.kernels.primitives import cast, fill, gather, local_array
 from ebm.kernels.rules import FORBIDDEN
@@ -29,7 +29,8 @@ GAVE_INFINITY, GAVE_NONSENSE = range(2)
 class Tables(NamedTuple):
     """Each row's uses of a table. An entry's index is linear in the rows of the other members.
 
-    Bases and steps are doubled, since a spin moves by 2 where its index moves by 1.
+    Bases and steps are doubled, since a spin moves by 2 where its index moves by 1. For whole
+    energies, each scope has one more use, with every unit a member, at `n_rows` past its first row.
     """
 
     start: Any
@@ -87,7 +88,8 @@ def table_uses(factors: list[Tabular], row_of: Array, n_rows: int) -> list[Array
     for factor in factors:
         scopes, shape = row_of[factor.columns], factor.shape
         steps = [math.prod(shape[position + 1 :]) for position in range(len(shape))]
-        for own in range(len(shape)):
+        for own in range(len(shape) + 1):
+            is_whole = own == len(shape)
             base, members = 2 * n_entries, []
             for position, (units, step) in enumerate(zip(factor.units, steps, strict=True)):
                 if position == own:
@@ -100,20 +102,21 @@ def table_uses(factors: list[Tabular], row_of: Array, n_rows: int) -> list[Array
             positions, categories, member_step = np.array(members, dtype=np.int64).reshape(-1, 3).T
             member_rows.append((scopes[:, positions] + categories).ravel())
             member_steps.append(np.tile(member_step, len(scopes)))
-            rows.append(scopes[:, own])
+            rows.append(n_rows + scopes[:, 0] if is_whole else scopes[:, own])
             firsts.append(n_members + len(members) * np.arange(len(scopes)))
-            for column, value in ((bases, base), (strides, steps[own]), (counts, len(members))):
+            stride = 0 if is_whole else steps[own]
+            for column, value in ((bases, base), (strides, stride), (counts, len(members))):
                 column.append(np.full(len(scopes), value))
             n_entries += math.prod(shape)
             n_members += len(members) * len(scopes)
     if max(n_entries, n_members) > MAX_TABLE_ENTRIES:
         raise ValueError(f"The model's tables need more than {MAX_TABLE_ENTRIES:,} entries")
     members_by_use = [np.concatenate(arrays).astype(int32) for arrays in (member_rows, member_steps)]
-    return _by_row(n_rows, rows, bases, strides, firsts, counts) + members_by_use
+    return _by_row(2 * n_rows, rows, bases, strides, firsts, counts) + members_by_use
 
 
 def table_energies(factors: list[Tabular], penalty: float) -> Array:
-    """A copy of each table for each position, with `penalty` for infinity.
+    """A copy of each table for each position and one for the whole, with `penalty` for infinity.
 
     For a two-valued position it holds the difference from the low value, which saves a look-up.
     """
@@ -123,6 +126,7 @@ def table_energies(factors: list[Tabular], penalty: float) -> Array:
         for position, units in enumerate(factor.units):
             baseline = 0 if isinstance(units, Categorical) else table.take([0], axis=position)
             copies.append((table - baseline).ravel())
+        copies.append(table.ravel())
     return np.concatenate(copies)
 
 
@@ -171,6 +175,15 @@ def table_energy(wiring: Wiring, site: Site, row: int, choice: int) -> Value:
 
 
 @inline
+def sum_tables(part: int, chain: int, wiring: Wiring, chains: Buffers, out: Any) -> None:
+    """The energy of the tables whose scopes begin in one run of `ENERGY_ROWS` rows."""
+    site, total = site_of(chains, chain), 0.0
+    for row in range(part * ENERGY_ROWS, min((part + 1) * ENERGY_ROWS, chains.n_rows)):
+        total += float64(table_energy(wiring, site, chains.n_rows + row, 0))
+    out[part * chains.n_chains + chain] = total
+
+
+@inline
 def has_calls(wiring: Wiring, row: int) -> bool:
     return wiring.calls.start[row] < wiring.calls.start[row + 1]
 
@@ -182,7 +195,7 @@ def caller(callees: tuple[Callee, ...]) -> Function:
         return no_energy
     evaluate = _evaluator(callees, 0)
 
-    @register_jitable
+    @inline
     def energy(wiring: Wiring, site: Site, row: int, value: float) -> float:
         calls, total = wiring.calls, 0.0
         for use in range(calls.start[row], calls.start[row + 1]):

@@ -22,6 +22,9 @@ PADDING = 32
 REFRESH = 256
 """Kept sums are recomputed every so many sweeps, long before rounding errors add up."""
 
+ENERGY_ROWS = 256
+"""How many rows one thread adds to a partial energy."""
+
 KIND, FIRST, STOP, WIDTH, LOW = range(5)
 """The columns of a table of segments: runs of rows whose units are of one type."""
 
@@ -102,9 +105,9 @@ class Schedule(NamedTuple):
     n_sweeps: int
     first_sweep: int
 
-    def only(self, sweep: int) -> Schedule:
-        offset = self.offset + sweep * self.sweep_step
-        return Schedule(self.betas, offset, self.sweep_step, self.chain_step, 1, self.first_sweep + sweep)
+    def only(self, sweep: int, n_sweeps: int = 1) -> Schedule:
+        offset, first = self.offset + sweep * self.sweep_step, self.first_sweep + sweep
+        return Schedule(self.betas, offset, self.sweep_step, self.chain_step, n_sweeps, first)
 
 
 class Site(NamedTuple):
@@ -134,10 +137,22 @@ def site_at(chains: Buffers, offset: int, stride: int, like: Value, noise: Any) 
 
 
 @inline
+def spanning(site: Site, first: int, stop: int) -> Site:
+    state, pinned, offset, stride, like, sums, noise, sums_offset, across, _ = site
+    return Site(state, pinned, offset, stride, like, sums, noise, sums_offset, across, (first, stop))
+
+
+@inline
 def offset_of(chains: Buffers, chain: int) -> int:
     """Where a chain's row 0 lies. Its other rows follow at steps of `chains.lanes`."""
     lane = chain & (chains.lanes - 1)
     return (chain - lane) * chains.n_rows + lane
+
+
+@inline
+def site_of(chains: Buffers, chain: int) -> Site:
+    """One chain by itself, however the chains are interleaved."""
+    return site_at(chains, offset_of(chains, chain), chains.lanes, 0, chains.sums)
 
 
 @inline

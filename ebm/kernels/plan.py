@@ -61,7 +61,7 @@ class Plan:
     ) -> None:
         self.device, self.beta, self.penalty, self._model = device, beta, penalty, model
         self.clamped = np.zeros(model.n_units, dtype=bool) if clamped is None else clamped
-        self.is_anchored = anchor is not None
+        self.is_anchored, self.learning = anchor is not None, learning
         self.version = self._model_version = 0
         """Counts changes to the parameters, which make every kept sum stale."""
         self.tabular, self.compiled = model.parts(Tabular), model.parts(CompiledFunction)

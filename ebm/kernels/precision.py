@@ -64,5 +64,6 @@ def _resolves_small_terms(sizes: list[Array], largest: float) -> bool:
 
 
 def _are_multiples(values: Array, scale: float) -> bool:
-    ratios = values / scale
-    return bool(np.abs(ratios - np.rint(ratios)).max(initial=0) < 1e-9)
+    # A glance at a few settles it for most real-valued weights.
+    ratios = (some / scale for some in (values.ravel()[:: 1 + values.size // SAMPLE], values))
+    return all(np.abs(own - np.rint(own)).max(initial=0) < 1e-9 for own in ratios)

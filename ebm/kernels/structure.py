@@ -34,17 +34,26 @@ def analyse(model: Model, n_chains: int, *, learning: bool) -> Structure:
     if model.parts(CompiledFunction):
         return arrange(model, "sparse")
     worth_a_product = n_pairs * n_chains >= LAYER_WORK or (learning and n_pairs >= 256)
-    if worth_a_product and n_pairs >= LAYER_DENSITY * NARROWEST_LAYER * (n - NARROWEST_LAYER):
+    if worth_a_product and _highest_degree(model) >= LAYER_DENSITY * n / 2:
         layers = _as_layers(model)
         if layers is not None:
             second = int(np.diff(model.starts) @ layers.colour)
-            if min(second, n - second) >= NARROWEST_LAYER and n_pairs >= LAYER_DENSITY * second * (
-                n - second
-            ):
+            first = n - second
+            if min(first, second) >= NARROWEST_LAYER and n_pairs >= LAYER_DENSITY * first * second:
                 return layers
     # Many chains share each weight that they load, so compressed rows stay ahead for longer.
     smallest, density = (16, 0.08) if n_chains < FEW_CHAINS else (48 if learning else 384, 0.4)
     return arrange(model, "dense" if n >= smallest and 2 * n_pairs >= density * n * n else "sparse")
+
+
+def _highest_degree(model: Model) -> int:
+    """An upper bound. In layers that are dense enough, the narrower one's features have many links."""
+    return sum(
+        max(part.parameters.shape)
+        if isinstance(part, Block)
+        else sum(int(np.bincount(ends, minlength=1).max()) for ends in part.pairs()[:2])
+        for part in model.parts(Couplings)
+    )
 
 
 def arrange(model: Model, storage: Storage) -> Structure:

@@ -25,6 +25,12 @@ def encode(chain: int, column: int, chains: Buffers, units: Units, values: Any, 
 
 
 @inline
+def encode_lanes(column: int, chain: int, chains: Buffers, units: Units, values: Any, picks: Any) -> None:
+    """`encode` with the chains innermost, which is the order of memory where they are interleaved."""
+    encode(chain, column, chains, units, values, picks)
+
+
+@inline
 def pin(chain: int, column: int, chains: Buffers, units: Units, values: Any, picks: Any) -> None:
     """Pin a unit if `encode` would set it, and release it if not."""
     value = values[gather(picks, chain), column]

@@ -24,6 +24,7 @@ from ebm.kernels.layout import (
     Wiring,
     padded,
     site_at,
+    spanning,
     sweep_beta,
     sweep_key,
 )
@@ -36,66 +37,53 @@ if TYPE_CHECKING:
     from ebm.kernels.plan import Segments
 
 
+NOISE_WIDTH = max(LANES, WORKING_BYTES // 8)
+"""A draw is a long chain of dependent steps, so several rows' worth at once keep the CPU busier."""
+NOISE_ROWS = 64
+NOISE_SIZE, KEYS_SIZE = NOISE_ROWS * LANES, 2 * NOISE_WIDTH
+LANE_BITS = LANES.bit_length() - 1
+
+
 @inline
 def _lane_site(chains: Buffers, block: int, noise: Any) -> Site:
     return site_at(chains, block * LANES * chains.n_rows, LANES, lanes(LANES), noise)
 
 
-NOISE_ROWS = 64
-NOISE_WIDTH = max(LANES, WORKING_BYTES // 8)
+@inline
+def _repeated(key: Value) -> Value:
+    """The chains' keys, once for each row that is drawn at a time."""
+    words, wide = local_array(KEYS_SIZE, uint32), lanes(NOISE_WIDTH)
+    for lane in range(0, NOISE_WIDTH, LANES):
+        store(words, lane, key[0])
+        store(words, NOISE_WIDTH + lane, key[1])
+    return load(words, 0, wide), load(words, NOISE_WIDTH, wide)
 
 
-def _with_noise_drawn_ahead(draw: Function, update: Function) -> Function:
-    """A draw is a long chain of dependent steps. Several rows' worth at once keep the CPU busy."""
+def _lane_visitor(variant: Variant, kind: Any) -> Function:
+    if kind == CATEGORICAL:
+        return unit_by_unit(updater(variant, kind, RECOMPUTED))
+    draw, update = variant.noise_of(kind), updater(variant, kind, RECOMPUTED, buffered=True)
 
     @inline
     def visit(
         wiring: Wiring, site: Site, segments: Any, segment: int, key: Value, beta: Value, skip: int, step: int
     ) -> None:
-        words, wide = local_array(KEY_ROOM, uint32), lanes(NOISE_WIDTH)
-        for lane in range(0, NOISE_WIDTH, LANES):
-            store(words, lane, key[0])
-            store(words, NOISE_WIDTH + lane, key[1])
-        keys = load(words, 0, wide), load(words, NOISE_WIDTH, wide)
-        noise, end, low = site.noise, segments[segment, STOP], segments[segment, LOW]
+        keys, rows_ahead = _repeated(key), lanes(NOISE_WIDTH) >> LANE_BITS
+        end, low = segments[segment, STOP], segments[segment, LOW]
         for first in range(segments[segment, FIRST], end, NOISE_ROWS):
             stop = min(first + NOISE_ROWS, end)
             for row in range(first, stop, NOISE_WIDTH // LANES):
-                store(noise, (row - first) * LANES, draw(keys, (wide >> 5) + cast(row, uint32)))
-            rows = Site(
-                site.state,
-                site.pinned,
-                site.offset,
-                LANES,
-                site.like,
-                site.sums,
-                noise,
-                0,
-                site.across,
-                (first, stop),
-            )
+                store(site.noise, (row - first) * LANES, draw(keys, rows_ahead + cast(row, uint32)))
+            rows = spanning(site, first, stop)
             for row in range(first, stop):
                 update(wiring, rows, row, 1, low, key, beta)
 
     return visit
 
 
-KEY_ROOM = 2 * NOISE_WIDTH
-NOISE_ROOM = NOISE_ROWS * LANES
-
-
 @functools.cache
 def _lane_kernel(variant: Variant) -> Function:
-    visit = by_kind(
-        [
-            unit_by_unit(updater(variant, kind, RECOMPUTED))
-            if kind == CATEGORICAL
-            else _with_noise_drawn_ahead(
-                variant.noise_of(kind), updater(variant, kind, RECOMPUTED, buffered=True)
-            )
-            for kind in variant.kinds
-        ]
-    )
+    visit = by_kind([_lane_visitor(variant, kind) for kind in variant.kinds])
 
     def sweep_lanes(
         wiring: Wiring,
@@ -106,7 +94,7 @@ def _lane_kernel(variant: Variant) -> Function:
         first: int,
         stop: int,
     ) -> None:
-        noise = local_array(NOISE_ROOM, float32)
+        noise = local_array(NOISE_SIZE, float32)
         for block in range(first, stop):
             site, chain = _lane_site(chains, block, noise), block * LANES
             for sweep in range(schedule.n_sweeps):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,14 +12,17 @@ from numpy import float32, uint32
 
 from ebm.graph.checks import Array
 from ebm.kernels.access import GIVEN, Access, entries, kept_sum, pairwise_energy, read, write
+from ebm.kernels.cpu.dense import dense_visitor, spread_row
 from ebm.kernels.cpu.recording import record
 from ebm.kernels.device import Loop, Recording
 from ebm.kernels.jit import Function, Value, inline, kernel
 from ebm.kernels.layout import (
     FIRST,
+    KIND,
     LOW,
     PADDING,
     STOP,
+    WIDTH,
     Buffers,
     Schedule,
     Site,
@@ -28,12 +32,16 @@ from ebm.kernels.layout import (
     sweep_beta,
     sweep_key,
 )
-from ebm.kernels.primitives import cast, fill, gather, lane_bits, lanes, load, local_array, store, where
+from ebm.kernels.primitives import cast, fill, gather, lane_bits, lanes, local_array, store, where
+from ebm.kernels.rules import MEAN
 from ebm.kernels.updates import GAUSSIAN, TWO_VALUED, Variant, by_kind, unit_by_unit, updater
 
 if TYPE_CHECKING:
     from ebm.kernels.chains import Chains
     from ebm.kernels.plan import Segments
+
+DENSE_GROUP, DENSE_TILE = 32, 64
+"""This many chains take turns at this many rows of a dense matrix, while those are in the cache."""
 
 
 @inline
@@ -44,23 +52,11 @@ def _spread_sparsely(wiring: Wiring, site: Site, row: int, change: Value) -> Non
 
 
 @inline
-def _spread_densely(wiring: Wiring, site: Site, row: int, change: Value) -> None:
-    like = lanes(PADDING)
-    for column in range(0, wiring.pitch - PADDING + 1, PADDING):
-        weights = load(wiring.weight, row * wiring.pitch + column, like)
-        store(
-            site.sums,
-            site.sums_offset + column,
-            load(site.sums, site.sums_offset + column, like) + weights * change,
-        )
-
-
-@inline
 def _spread_nothing(wiring: Wiring, site: Site, row: int, change: Value) -> None:
     pass
 
 
-_SPREADS = {"sparse": _spread_sparsely, "dense": _spread_densely, "layers": _spread_nothing}
+_SPREADS = {"sparse": _spread_sparsely, "dense": spread_row, "layers": _spread_nothing}
 
 
 @functools.cache
@@ -153,24 +149,23 @@ def _with_noise_drawn_ahead(draw: Function, visit_units: Function) -> Function:
 @functools.cache
 def chain_visitor(variant: Variant, storage: str) -> Function:
     """Like `updates.visitor`, with a vector of units at a time wherever they are independent and alike."""
-    visits = []
-    for kind in variant.kinds:
-        if (
-            kind in (TWO_VALUED, GAUSSIAN)
-            and storage != "dense"
-            and not (variant.has_tables or variant.callees)
-        ):
-            visits.append(_vector_by_vector(updater(variant, kind, _many_rows(storage))))
-        else:
-            update = updater(variant, kind, _one_row(storage), buffered=True)
-            visits.append(_with_noise_drawn_ahead(variant.noise_of(kind), unit_by_unit(update)))
-    return by_kind(visits)
+    return by_kind([_kind_visitor(variant, kind, storage) for kind in variant.kinds])
+
+
+def _kind_visitor(variant: Variant, kind: Any, storage: str) -> Function:
+    if not (variant.has_tables or variant.callees):
+        if storage != "dense" and kind in (TWO_VALUED, GAUSSIAN):
+            return _vector_by_vector(updater(variant, kind, _many_rows(storage)))
+        if storage == "dense" and kind == TWO_VALUED and variant.rule != MEAN:
+            return dense_visitor(variant)
+    update = updater(variant, kind, _one_row(storage), buffered=True)
+    return _with_noise_drawn_ahead(variant.noise_of(kind), unit_by_unit(update))
 
 
 @functools.cache
 def _chain_kernel(variant: Variant, storage: str) -> Function:
     visit, refresh = chain_visitor(variant, storage), _refresher(storage)
-    keeps_own_sums = storage != "layers"
+    keeps_own_sums, group = storage != "layers", DENSE_GROUP if storage == "dense" else 1
 
     def sweep_chains(
         wiring: Wiring,
@@ -183,19 +178,19 @@ def _chain_kernel(variant: Variant, storage: str) -> Function:
         first: int,
         stop: int,
     ) -> None:
-        for chain in range(first, stop):
-            site = chain_site(chains, chain, noise)
+        for leader in range(first, stop, group):
+            end = min(leader + group, stop)
             for sweep in range(schedule.n_sweeps):
                 if keeps_own_sums:  # noqa: SIM102 (a test of its own, so that Numba prunes the branch)
                     if is_refresh_due(schedule, sweep, is_stale):
-                        refresh(wiring, site, chains.n_rows)
-                key, beta = (
-                    sweep_key(chains, schedule, sweep, chain, 0),
-                    sweep_beta(schedule, sweep, chain, 0),
-                )
+                        for chain in range(leader, end):
+                            refresh(wiring, chain_site(chains, chain, noise), chains.n_rows)
                 for segment in range(len(segments)):
-                    visit(wiring, site, segments, segment, key, beta, 0, 1)
-                record(chains, recording, sweep, chain, chain + 1)
+                    for chain in range(leader, end):
+                        key = sweep_key(chains, schedule, sweep, chain, 0)
+                        beta = sweep_beta(schedule, sweep, chain, 0)
+                        visit(wiring, chain_site(chains, chain, noise), segments, segment, key, beta, 0, 1)
+                record(chains, recording, sweep, leader, end)
 
     return kernel(
         sweep_chains, (variant, storage), cache=variant.is_built_in, allocates=not variant.is_built_in
@@ -240,6 +235,18 @@ def energies_from_sums(
         out[chain] = _kept_energy(wiring, site, 0, chains.n_rows, first_row, stop_row, share)
 
 
+@functools.lru_cache(maxsize=64)
+def _tiles(segments: tuple[tuple[int, ...], ...]) -> Array:
+    """The same segments, cut between units about every `DENSE_TILE` rows."""
+    tiles = []
+    for segment in segments:
+        first, stop, width = segment[FIRST], segment[STOP], segment[WIDTH]
+        step = max(1, DENSE_TILE // width) * width
+        cuts = range(first + step - first % step * (width == 1), stop, step)
+        tiles += [(segment[KIND], *span, width, segment[LOW]) for span in pairwise([first, *cuts, stop])]
+    return np.array(tiles, dtype=np.int32)
+
+
 class OneByOne(Loop):
     """Keeps every sum up to date, so that a unit which stays put costs almost nothing."""
 
@@ -253,7 +260,10 @@ class OneByOne(Loop):
         schedule: Schedule,
         recording: Recording,
     ) -> None:
-        task = functools.partial(sweep_chains, chains, variant, segments[0], schedule, recording)
+        visited = segments[0]
+        if chains.plan.storage == "dense":
+            visited = visited._replace(table=_tiles(tuple(map(tuple, visited.host.tolist()))))
+        task = functools.partial(sweep_chains, chains, variant, visited, schedule, recording)
         chains.plan.device.in_parts(task, chains.n_chains, self._work(chains) * schedule.n_sweeps)
         if schedule.n_sweeps:
             chains.current_side = 0

@@ -13,15 +13,14 @@ from ebm.kernels.cuda.driver import Kernel, cuda, launch
 from ebm.kernels.device import Loop, Recording
 from ebm.kernels.jit import Function, inline
 from ebm.kernels.layout import (
+    ENERGY_ROWS,
     FIRST,
     STOP,
     WIDTH,
     Buffers,
     Schedule,
-    Site,
     Wiring,
-    offset_of,
-    site_at,
+    site_of,
     sweep_beta,
     sweep_key,
 )
@@ -29,19 +28,12 @@ from ebm.kernels.updates import Variant, visitor
 
 if TYPE_CHECKING:
     from ebm.kernels.chains import Chains
-    from ebm.kernels.plan import Segments
+    from ebm.kernels.plan import Plan, Segments
 
 THREADS = 256
 MAX_THREADS = 1024
 """A block this large leaves each thread 64 registers, which only the plainest update fits."""
 MAX_GRID_HEIGHT = 65_535
-ENERGY_ROWS = 256
-"""How many rows one thread adds to a partial energy."""
-
-
-@inline
-def chain_site(chains: Buffers, chain: int) -> Site:
-    return site_at(chains, offset_of(chains, chain), chains.lanes, 0, chains.sums)
 
 
 def _unit_counts(segments: Segments) -> list[int]:
@@ -54,7 +46,7 @@ def _block_kernel(variant: Variant) -> Kernel:
 
     def sweep_blocks(wiring: Wiring, chains: Buffers, segments: Any, schedule: Schedule) -> None:
         chain = cuda.blockIdx.x * chains.lanes + cuda.threadIdx.x
-        site = chain_site(chains, chain)
+        site = site_of(chains, chain)
         for sweep in range(schedule.n_sweeps):
             key, beta = sweep_key(chains, schedule, sweep, chain, 0), sweep_beta(schedule, sweep, chain, 0)
             for segment in range(len(segments)):
@@ -72,6 +64,10 @@ class Blocks(Loop):
 
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
+
+    def state_dtype(self, plan: Plan) -> Any:
+        # A byte each keeps forty million values in an H100's second-level cache.
+        return np.int8 if plan.is_discrete and not plan.learning else plan.precision.weight
 
     def sweep(
         self,
@@ -102,7 +98,7 @@ def _segment_kernel(variant: Variant, access: Access) -> Kernel:
         slot = cuda.blockIdx.y * cuda.blockDim.y + cuda.threadIdx.y
         if slot < n_slots and chain < chains.n_chains:
             key, beta = sweep_key(chains, schedule, 0, chain, 0), sweep_beta(schedule, 0, chain, 0)
-            visit(wiring, chain_site(chains, chain), segments, segment, key, beta, slot, n_slots)
+            visit(wiring, site_of(chains, chain), segments, segment, key, beta, slot, n_slots)
 
     return Kernel(update_segment, THREADS)
 
@@ -152,7 +148,7 @@ def _partial_energy(access: Access) -> Function:
     ) -> None:
         first = part * ENERGY_ROWS
         stop = min(first + ENERGY_ROWS, chains.n_rows)
-        site = chain_site(chains, chain)
+        site = site_of(chains, chain)
         out[part * chains.n_chains + chain] = energy(
             wiring, site, first, stop, first_coupled, stop_coupled, share
         )
@@ -161,9 +157,4 @@ def _partial_energy(access: Access) -> Function:
 
 
 def energies(chains: Chains, access: Access, coupled: range, share: float) -> Array:
-    """Threads add up runs of rows, and the host adds up those, in a fixed order."""
-    device, n_parts = chains.plan.device, -(-chains.plan.n_rows // ENERGY_ROWS)
-    parts = device.zeros(n_parts * chains.n_chains, np.float64)
-    arguments = chains.plan.wiring, chains.buffers, coupled.start, coupled.stop, share, parts
-    device.for_each(_partial_energy(access), range(n_parts), chains.n_chains, *arguments)
-    return device.download(parts).reshape(n_parts, chains.n_chains).sum(axis=0)
+    return chains.sum_by_rows(_partial_energy(access), coupled.start, coupled.stop, share)
