@@ -138,13 +138,9 @@ def test_gaussian_units(loop, n_chains, device):
     assert grid_chi_square(gaussian_energy(case), GAUSSIAN_AXES, draws, beta=0.85) < FALSE_ALARM
 
 
-def _double_well(x):
-    return 0.15 * (x[0] * x[0] - 2) ** 2 + 0.3 * x[0] * x[1]
-
-
 @pytest.mark.parametrize("loop", ["lanes"])
 def test_a_factor_over_gaussian_units(loop, n_chains, device):
-    case = dataclasses.replace(zoo.gaussian(loop), factors=[(_double_well, (1, 2))])
+    case = dataclasses.replace(zoo.gaussian(loop), factors=[(zoo.double_well, (1, 2))])
     draws = draw(case, n_chains, device, beta=1.2, n_draws=50_000, thin=20)
     assert grid_chi_square(gaussian_energy(case), GAUSSIAN_AXES, draws, beta=1.2) > FALSE_ALARM
 

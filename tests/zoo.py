@@ -92,3 +92,7 @@ def gaussian(loop):
     units = [ebm.Gaussian(0.5), ebm.Gaussian(2.0), ebm.Spin(), ebm.Binary()]
     edges = {(0, 2): 0.5, (0, 3): -0.6, (1, 2): 0.2, (1, 3): 0.3}
     return Case(units, [0.3, -0.2, 0.1, 0.2], edges if loop == "layers" else edges | {(0, 1): -0.4})
+
+
+def double_well(x):
+    return 0.15 * (x[0] * x[0] - 2) ** 2 + 0.3 * x[0] * x[1]

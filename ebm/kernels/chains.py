@@ -6,9 +6,11 @@ import functools
 from typing import Any
 
 import numpy as np
+from numba.core.errors import NumbaError
 from numpy.typing import ArrayLike
 
 from ebm.graph.checks import Array
+from ebm.graph.factors import FactorError
 from ebm.graph.model import Model
 from ebm.graph.states import as_states
 from ebm.graph.terms import Variance, as_slice, row_chunks
@@ -18,9 +20,10 @@ from ebm.kernels.device import Recording
 from ebm.kernels.factors import sum_tables
 from ebm.kernels.jit import Function
 from ebm.kernels.layout import ENERGY_ROWS, Buffers, Schedule, Units, padded
-from ebm.kernels.plan import Plan
+from ebm.kernels.plan import Plan, Segments
 from ebm.kernels.rules import COLDEST, HOTTEST, Rule
 from ebm.kernels.seeds import HOST, KEYS, SPAWNED, START, stream
+from ebm.kernels.updates import Variant
 
 MAX_ENTRIES = 1 << 34
 """The most chains times features."""
@@ -206,7 +209,20 @@ class Chains:
 
         `draws` (n_draws, n_chains, n_units), if given, receives the states at even intervals.
         """
-        segments, variant = self.plan.segments[hidden_only], self.plan.variant(rule, pinned=self.is_pinned)
+        variant = self.plan.variant(rule, pinned=self.is_pinned)
+        try:
+            self._sweep(variant, self.plan.segments[hidden_only], betas, draws)
+        except NumbaError as error:
+            if variant.is_built_in:
+                raise
+            names = [*map(repr, self.plan.compiled), *(k.__qualname__ for k in variant.kinds if callable(k))]
+            raise FactorError(
+                f'Numba cannot compile {" or ".join(names)} on device="{self.plan.device.name}". '
+                "Plain arithmetic, loops and the math module work everywhere; a GPU cannot make arrays."
+            ) from error
+        self.sweeps_done += len(betas)
+
+    def _sweep(self, variant: Variant, segments: list[Segments], betas: Array, draws: Array | None) -> None:
         sweep, schedule = functools.partial(self.loop.sweep, self, variant, segments), self._schedule(betas)
         if draws is None:
             if segments:
@@ -222,7 +238,6 @@ class Chains:
                 sweep(schedule.only(draw * thin, thin), self.no_recording)
                 self._decode(range(self.n_chains), states, draw * self.n_chains)
             draws[...] = self.plan.device.download(states).reshape(draws.shape)
-        self.sweeps_done += len(betas)
 
     def _schedule(self, betas: Array) -> Schedule:
         table = betas[:, None] if betas.ndim == 1 else betas
