@@ -10,7 +10,7 @@ import numpy as np
 from ebm.graph.checks import Array
 from ebm.graph.model import Model
 from ebm.graph.terms import Block, BuiltIn, Couplings, Term
-from ebm.graph.units import is_tabular
+from ebm.graph.units import Binary
 from ebm.kernels import learning
 from ebm.kernels.cpu.device import Cpu
 from ebm.kernels.layers import fill_sums
@@ -70,7 +70,7 @@ class Ascent:
         ]
         self.learner = Learner(
             Pace._make([*map(self.real, numbers), self.device.zeros(1, self.real)]),
-            self._rows(frame, settings),
+            self._rows(frame),
             of_bias=averages(plan.n_rows),
             of_variance=averages(plan.n_rows),
             of_weight=averages(self.n_weights),
@@ -88,7 +88,14 @@ class Ascent:
         self._host_pace.weight_decay[0] = decay
         self.device.overwrite(self.learner.pace.weight_decay, np.array([decay], self.real))
 
-    def _rows(self, frame: Frame, settings: Settings) -> Rows:
+    def set_sparsity_cost(self, cost: float) -> None:
+        """`cost` times the rate is the longest pull on the bias of a binary hidden unit."""
+        costs = np.zeros(self.plan.row_of.size)
+        for group in self.plan.model.groups.values():
+            costs[group.columns] = cost * (group.hidden and isinstance(group.units, Binary))
+        self.device.overwrite(self.rows.sparsity_cost, self.plan.by_row(costs))
+
+    def _rows(self, frame: Frame) -> Rows:
         rows = Rows(*np.zeros((len(Rows._fields), self.plan.row_of.size)))
         rows.centre[:], rows.gain[:], rows.spread[:] = (
             frame.centre * self.is_centred,
@@ -98,13 +105,6 @@ class Ascent:
         for group in self.plan.model.groups.values():
             columns, variance = group.columns, group.variance
             rows.learns_bias[columns] = not group.bias.frozen
-            if (
-                group.hidden
-                and is_tabular(group.units)
-                and group.units.values == (0, 1)
-                and settings.sparsity
-            ):
-                rows.sparsity_cost[columns] = settings.sparsity_cost
             if variance is not None:
                 rows.is_gaussian[columns], rows.learns_variance[columns] = 1, not variance.frozen
                 floor = LEAST_VARIANCE * (0.5 / frame.gain[columns]) ** 2

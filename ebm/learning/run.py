@@ -48,6 +48,8 @@ class Run:
 
     def __post_init__(self) -> None:
         self.n_updates = self.epochs * math.ceil(self.data.n_rows / self.trainer.batch_size)
+        if self.trainer.settings.sparsity and self.rate:
+            self.trainer.ascent.set_sparsity_cost(self.trainer.settings.sparsity_cost / self.rate)
         self.reconstruction = Reconstruction(self.trainer.plan, self.data.preview, self.history.seed)
 
     def complete(

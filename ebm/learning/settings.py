@@ -10,7 +10,8 @@ from ebm.samplers.contrastive import PCD, Contrastive
 from ebm.samplers.deterministic import Exact, PseudoLikelihood
 
 DEFAULT_BATCH = 100
-SPARSITY_COST = 5.0
+SPARSITY_COST = 0.3
+"""How far a hidden bias is pulled in one step, at most, at the full learning rate."""
 
 
 @dataclass(frozen=True)
