@@ -1,11 +1,13 @@
 """The `ebm` command. Each subcommand imports the library when it runs, so that help appears at once."""
 
 import sys
+import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import typer
 
-from ebm.cli.solve import solve
+from ebm.cli import demo, sample, score, solve, train
 
 USER_ERRORS = (ValueError, OSError, RuntimeError, ArithmeticError, ImportError, MemoryError)
 """What the library raises for a bad file, option or machine. Anything else is a bug, and shows its trace."""
@@ -18,7 +20,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command()(solve)
+for command in (demo.demo, solve.solve, train.train, sample.sample, score.score):
+    app.command()(command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -39,10 +42,16 @@ def _root(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: with 0, with 1 after an error, 2 for bad usage, or 130 after Ctrl-C."""
     try:
-        app(arguments, prog_name="ebm")
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app(arguments, prog_name="ebm")
     except USER_ERRORS as error:
         print(f"Error: {_describe(error)}", file=sys.stderr)
         sys.exit(1)
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    print(f"Warning: {_describe(message)}", file=sys.stderr)
 
 
 def _describe(error: Exception) -> str:

@@ -1,5 +1,6 @@
-"""The options that every command takes."""
+"""The options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,3 +9,30 @@ Seed = Annotated[int | None, typer.Option(help="Repeat a run exactly.", min=0, s
 Threads = Annotated[int | None, typer.Option(help="CPU threads to use.", min=1, show_default="all")]
 Device = Annotated[str, typer.Option(help="Where to compute.", metavar="cpu|cuda")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model, or a .uai file.")]
+ModelFormat = Annotated[
+    str | None, typer.Option("--format", help="Read MODEL as a problem file, such as maxcut or bqp.")
+]
+Beta = Annotated[float, typer.Option(help="The inverse temperature.", min=0)]
+Clamps = Annotated[
+    list[str] | None,
+    typer.Option("--clamp", metavar="NAME=VALUE", help="Hold a unit at a value. May be repeated."),
+]
+
+Key = Annotated[str | None, typer.Option(help="The array to read from an .npz file.")]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(metavar="A,B,...", help="The columns to use: names, or positions from 0 if there are none."),
+]
+Exclude = Annotated[list[str] | None, typer.Option(metavar="A,B,...", help="Columns to leave out.")]
+Header = Annotated[
+    bool | None,
+    typer.Option("--header/--no-header", help="Whether text starts with names.", show_default="detected"),
+]
+Threshold = Annotated[
+    float | None, typer.Option(help="Read values above this as 1 and others as 0: 127 for 0-255 pixels.")
+]
+Scale = Annotated[
+    float | None, typer.Option(help="Divide values by this: 255 turns pixels into probabilities.")
+]

@@ -1,9 +1,12 @@
 """What the commands write: files that are checked before the work begins, and results."""
 
+import json
+import math
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 
 def require_output(path: Path | None, *others: Path | None, suffixes: Sequence[str] = ()) -> None:
@@ -22,3 +25,16 @@ def require_output(path: Path | None, *others: Path | None, suffixes: Sequence[s
         tempfile.TemporaryFile(dir=target.parent).close()
     except OSError as error:
         raise ValueError(f"Cannot write {path}: {target.parent}: {error.strerror}") from None
+
+
+def report(result: Mapping[str, Any], lines: Mapping[str, str | None], as_json: bool) -> None:
+    """Print `result` for a program, or `lines` for a person. In JSON, NaN and infinities are null."""
+    if as_json:
+        plain = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in result.items()}
+        print(json.dumps(plain, allow_nan=False))
+    else:
+        print_lines(lines)
+
+
+def print_lines(lines: Mapping[str, str | None]) -> None:
+    print(*(f"{name:<10} {text}" for name, text in lines.items() if text is not None), sep="\n", flush=True)

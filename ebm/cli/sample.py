@@ -1,0 +1,83 @@
+"""`ebm sample`: draw states from a model."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from ebm.cli.options import Beta, Clamps, Device, Json, ModelFile, ModelFormat, Seed, Threads
+from ebm.cli.outputs import report, require_output
+
+Count = int | None
+
+
+def sample(
+    file: ModelFile,
+    n_samples: Annotated[int, typer.Option("--n-samples", "-n", help="How many to draw.", min=1)] = 100,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="An .npy, .npz, .csv or .tsv file.", show_default="print CSV"),
+    ] = None,
+    clamp: Clamps = None,
+    hidden: Annotated[bool, typer.Option("--hidden", help="Give the hidden units' values too.")] = False,
+    beta: Beta = 1.0,
+    sampler: Annotated[
+        Literal["gibbs", "metropolis", "tempering"] | None,
+        typer.Option(help="Run this sampler, without checking that the chains agree."),
+    ] = None,
+    burn_in: Annotated[
+        Count, typer.Option(help="Sweeps before the first draw, in place of that check.", min=0)
+    ] = None,
+    thin: Annotated[Count, typer.Option(help="Sweeps between a chain's draws.", min=1)] = None,
+    n_chains: Annotated[Count, typer.Option(help="Chains to run side by side.", min=1)] = None,
+    format: ModelFormat = None,
+    seed: Seed = None,
+    n_threads: Threads = None,
+    device: Device = "cpu",
+    as_json: Json = False,
+) -> None:
+    """Draw samples from a model, given any clamped units."""
+    import ebm
+    from ebm.cli.inputs import open_model, parse_clamp, unit_names
+    from ebm.io.delimited import write_delimited
+    from ebm.io.tables import WRITABLE, write_table
+
+    require_output(output, file, suffixes=WRITABLE)
+    model = open_model(file, format)
+    kinds: Any = {"gibbs": ebm.Gibbs, "metropolis": ebm.Metropolis, "tempering": ebm.ParallelTempering}
+    samples = ebm.sample(
+        model,
+        n_samples,
+        sampler=kinds[sampler]() if sampler else None,
+        n_chains=n_chains,
+        beta=beta,
+        clamp=parse_clamp(model, clamp),
+        burn_in=burn_in,
+        thin=thin,
+        seed=seed,
+        n_threads=n_threads,
+        device=device,
+    )
+    is_shown = hidden | ~model.hidden
+    states = samples.states[:, is_shown]
+    names = [name for name, shown in zip(unit_names(model), is_shown, strict=True) if shown]
+    if output is not None:
+        write_table(output, states, names)
+    elif not as_json:
+        write_delimited(sys.stdout.buffer, states, names, ",")
+        return
+    used = "exact" if samples.sampler == "exact" else type(samples.sampler).__name__
+    result: dict[str, Any] = {"sampler": used, "converged": samples.converged, "seed": samples.seed}
+    result["columns"] = names
+    if output is None:
+        result |= {"states": states.tolist(), "energies": samples.energies.tolist()}
+    else:
+        result |= {"n_samples": n_samples, "output": str(output)}
+    verdict = {True: "converged", False: "NOT converged", None: "not checked"}[samples.converged]
+    lines = {
+        "Samples": f"{n_samples:,} rows of {len(names):,} columns, in {output}",
+        "Sampler": f"{used}, {verdict}",
+        "Seed": str(samples.seed),
+    }
+    report(result, lines, as_json)

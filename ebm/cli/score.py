@@ -1,0 +1,89 @@
+"""`ebm score`: a model's log Z, or the likelihood of data."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from ebm.cli import options
+from ebm.cli.outputs import report, require_output
+
+
+def score(
+    file: options.ModelFile,
+    data: Annotated[Path | None, typer.Argument(help="Rows to score. Without them, log Z.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="Write each row's log-likelihood to .npy, .npz, .csv or .tsv."),
+    ] = None,
+    method: Annotated[
+        Literal["exact", "ais"] | None, typer.Option(help="Insist on one.", show_default="exact if cheap")
+    ] = None,
+    time_limit: Annotated[float, typer.Option(help="The most seconds to spend.", min=0)] = 50.0,
+    clamp: options.Clamps = None,
+    beta: options.Beta = 1.0,
+    format: options.ModelFormat = None,
+    key: options.Key = None,
+    columns: options.Columns = None,
+    exclude: options.Exclude = None,
+    header: options.Header = None,
+    threshold: options.Threshold = None,
+    scale: options.Scale = None,
+    seed: options.Seed = None,
+    n_threads: options.Threads = None,
+    device: options.Device = "cpu",
+    as_json: options.Json = False,
+) -> None:
+    """Give a model's log Z, or the mean log-likelihood of data, in nats."""
+    import ebm
+    from ebm.cli.inputs import Reader, open_model, parse_clamp
+    from ebm.io.tables import WRITABLE, write_table
+    from ebm.kernels.seeds import resolve_seed
+
+    if data is None and any(o is not None for o in (output, key, columns, exclude, header, threshold, scale)):
+        raise ValueError("--output and the options for reading a table need a data file after the model")
+    require_output(output, file, data, suffixes=WRITABLE)
+    model = open_model(file, format)
+    settings: dict[str, Any] = {"beta": beta, "clamp": parse_clamp(model, clamp), "method": method}
+    settings |= {
+        "time_limit": time_limit,
+        "seed": resolve_seed(seed),
+        "n_threads": n_threads,
+        "device": device,
+    }
+    result: dict[str, Any] = {"quantity": "log_partition" if data is None else "log_likelihood"}
+    if data is None:
+        estimate = ebm.log_partition(model, **settings)
+        lines: dict[str, str | None] = {"log Z": _with_error(estimate)}
+    else:
+        rows = Reader(columns, exclude, header, threshold, scale).read_for(model, data, key)
+        estimate = ebm.log_likelihood(model, rows, **settings)
+        assert estimate.rows is not None
+        n_forbidden = int((estimate.rows == -float("inf")).sum())
+        result |= {"n_rows": len(rows), "n_forbidden_rows": n_forbidden}
+        lines = {
+            "Data": f"{data}, {len(rows):,} rows"
+            + f", {n_forbidden:,} of them forbidden" * bool(n_forbidden),
+            "log p": f"{_with_error(estimate)} per row",
+        }
+        if output is not None:
+            write_table(output, estimate.rows[:, None], ["log_likelihood"])
+    for name in ("value", "stderr", "exact", "method", "converged", "ess", "reverse"):
+        result[name] = getattr(estimate, name)
+    result["seed"] = settings["seed"]
+    lines["Method"] = f"{estimate.method}, " + ("exact" if estimate.exact else _diagnosis(estimate))
+    lines |= {
+        "Seed": None if estimate.exact else str(result["seed"]),
+        "Rows": f"in {output}" if output else None,
+    }
+    report(result, lines, as_json)
+
+
+def _with_error(estimate: Any) -> str:
+    return f"{estimate.value:.10g}" if estimate.exact else f"{estimate.value:.3f} +- {estimate.stderr:.3f}"
+
+
+def _diagnosis(estimate: Any) -> str:
+    reverse = "" if estimate.reverse is None else f"; in reverse {estimate.reverse:.3f}"
+    verdict = "converged" if estimate.converged else "NOT converged"
+    return f"{verdict}; effective sample size {estimate.ess:.0f}{reverse}"

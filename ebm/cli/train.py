@@ -1,0 +1,184 @@
+"""`ebm train`: from a table of data to a saved model."""
+
+import itertools
+import math
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from ebm.cli.options import Columns, Device, Exclude, Header, Json, Key, Scale, Seed, Threads, Threshold
+from ebm.cli.outputs import print_lines, report, require_output
+
+MOST_SHOWN = 60
+Count = int | None
+
+
+def train(
+    data: Annotated[Path, typer.Argument(help="A row per example: .npy, .npz, CSV or other delimited text.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Where to save the model.", show_default="DATA.ebm")
+    ] = None,
+    model: Annotated[
+        Literal["rbm", "bm"], typer.Option(help="A restricted or a fully connected Boltzmann machine.")
+    ] = "rbm",
+    hidden: Annotated[
+        Count, typer.Option(help="Hidden units.", min=0, show_default="one per column, 8 to 500; for bm, 0")
+    ] = None,
+    units: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[NAME=]TYPE",
+            help="binary, spin, categorical or gaussian: for all columns, or for one. May be repeated.",
+            show_default="from the values",
+        ),
+    ] = None,
+    key: Key = None,
+    columns: Columns = None,
+    exclude: Exclude = None,
+    header: Header = None,
+    threshold: Threshold = None,
+    scale: Scale = None,
+    sampler: Annotated[
+        Literal["pcd", "cd", "exact", "pseudo-likelihood"], typer.Option(help="How gradients are found.")
+    ] = "pcd",
+    k: Annotated[Count, typer.Option("--k", "-k", help="Sweeps per step of pcd or cd.", min=1)] = None,
+    epochs: Annotated[Count, typer.Option(help="Passes over the data.", min=1)] = None,
+    batch_size: Annotated[Count, typer.Option(help="Rows per step.", min=1)] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="The rate at the start.", min=0)] = None,
+    weight_decay: Annotated[float | None, typer.Option(help="An L2 penalty on the weights.", min=0)] = None,
+    validation: Annotated[Path | None, typer.Option(help="Held-out rows to score along the way.")] = None,
+    validation_key: Annotated[
+        str | None, typer.Option(help="Their array: in the --validation file, or else in DATA.")
+    ] = None,
+    patience: Annotated[
+        Count, typer.Option(help="Stop after this many scores without a new best, and keep the best.", min=1)
+    ] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(help="Keep the run in this file, and resume from it if it exists.")
+    ] = None,
+    seed: Seed = None,
+    n_threads: Threads = None,
+    device: Device = "cpu",
+    as_json: Json = False,
+) -> None:
+    """Fit a Boltzmann machine to a table of data, and save it.
+
+    Settings that are left out follow from the model and the data. Ctrl-C saves what has been learned.
+    """
+    import ebm
+    from ebm.cli import design
+    from ebm.cli.inputs import Reader
+
+    output = output or _default_output(data)
+    require_output(output, data, validation, checkpoint)
+    require_output(checkpoint, data, validation)
+    validation = validation or (data if validation_key else None)
+    if patience and not validation:
+        raise ValueError("--patience needs held-out rows, from --validation or --validation-key")
+    if validation == data and validation_key is None:
+        raise ValueError("--validation is the training data; for another array of it, use --validation-key")
+    method, reader = _method(sampler, k), Reader(columns, exclude, header, threshold, scale)
+    table = reader.read(data, key)
+    types = design.choose_units(table, units or [])
+    machine = design.build(model, types, table.names, hidden)
+    held_out = reader.read_for(machine, validation, validation_key) if validation else None
+    result: dict[str, Any] = {
+        "data": str(data),
+        "n_rows": len(table.values),
+        "columns": table.names,
+        "model": model,
+        "visible": Counter(map(design.type_name, types)),
+        "n_hidden": int(machine.hidden.sum()),
+    }
+    if not as_json:
+        print_lines(_describe_start(result))
+
+    try:
+        history = ebm.fit(
+            machine,
+            table.values,
+            sampler=method,
+            epochs=epochs,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            weight_decay=weight_decay,
+            validation=held_out,
+            patience=patience,
+            checkpoint=ebm.Checkpoint(checkpoint) if checkpoint else None,
+            seed=seed,
+            n_threads=n_threads,
+            device=device,
+        )
+    except KeyboardInterrupt:
+        _keep_unfinished(machine, output, checkpoint)
+        raise typer.Exit(130) from None
+    ebm.save(machine, output)
+    last = history[-1]
+    scored = history[history.best_epoch - 1] if patience and history.best_epoch else last
+    result |= {
+        "output": str(output),
+        "epochs": last.epoch,
+        "updates": last.updates,
+        "seconds": last.seconds,
+        "stop_reason": history.stop_reason,
+        "saved_epoch": scored.epoch,
+        "reconstruction_error": scored.reconstruction_error,
+        "validation_log_likelihood": scored.validation_log_likelihood,
+        "seed": history.seed,
+    }
+    report(result, _describe_end(result), as_json)
+
+
+def _default_output(data: Path) -> Path:
+    output = Path(f"{data.name.split('.')[0] or 'model'}.ebm")
+    if output.exists():
+        raise ValueError(f"{output} exists; name the output with -o, which may replace a file")
+    return output
+
+
+def _method(name: str, k: int | None) -> Any:
+    import ebm
+
+    if name in ("exact", "pseudo-likelihood"):
+        if k is not None:
+            raise ValueError(f"--k is for pcd and cd; --sampler {name} runs no chains")
+        return ebm.Exact() if name == "exact" else ebm.PseudoLikelihood()
+    return ebm.CD(k or 1) if name == "cd" else ebm.PCD(k) if k else None
+
+
+def _keep_unfinished(model: Any, output: Path, checkpoint: Path | None) -> None:
+    """An unfinished model never replaces a file."""
+    import ebm
+
+    if not any(term.parameters.any() for term in model.terms):
+        return
+    spares = (output.with_stem(f"{output.stem}-interrupted-{n}") for n in itertools.count(1))
+    path = next(path for path in itertools.chain([output], spares) if not path.exists())
+    ebm.save(model, path)
+    resume = f" The same command resumes from {checkpoint}." if checkpoint and checkpoint.exists() else ""
+    typer.echo(f"Interrupted. The model so far is in {path}.{resume}", err=True)
+
+
+def _describe_start(result: dict[str, Any]) -> dict[str, str | None]:
+    names, n_columns = result["columns"], result["visible"].total()
+    shown = names and ", ".join(names[:MOST_SHOWN]) + ", ..." * (n_columns > MOST_SHOWN)
+    visible = ", ".join(f"{count:,} {name}" for name, count in result["visible"].items())
+    return {
+        "Data": f"{result['data']}, {result['n_rows']:,} rows of {n_columns:,} columns",
+        "Columns": shown,
+        "Model": f"{result['model'].upper()}; visible units: {visible}; hidden units: {result['n_hidden']:,}",
+    }
+
+
+def _describe_end(result: dict[str, Any]) -> dict[str, str | None]:
+    score, is_early = result["validation_log_likelihood"], result["stop_reason"] == "patience"
+    return {
+        "Trained": "{epochs:,} epochs, {updates:,} updates, {seconds:.1f} s".format_map(result)
+        + ", stopped early" * is_early,
+        "Fit": f"mean squared reconstruction error {result['reconstruction_error']:.4g}",
+        "Held out": None if math.isnan(score) else f"log-likelihood {score:.4f} per row",
+        "Seed": str(result["seed"]),
+        "Saved": "{output}, as of epoch {saved_epoch:,}".format_map(result),
+    }
