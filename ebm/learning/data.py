@@ -26,7 +26,7 @@ class Dataset:
 
     def __init__(self, model: Model, data: Any) -> None:
         self.model = model
-        self._stream = data if _is_stream(data) else None
+        self._stream = data if is_stream(data) else None
         self._table: Any = None if self._stream is not None else self._as_table(data)
         self.is_repeatable = not isinstance(self._stream, Iterator)
         pieces = self._pieces()
@@ -136,7 +136,7 @@ class Dataset:
             yield np.concatenate(waiting)
 
 
-def _is_stream(data: Any) -> bool:
+def is_stream(data: Any) -> bool:
     if isinstance(data, list | tuple):
         return bool(data) and getattr(data[0], "ndim", 0) == 2
     is_table = hasattr(data, "shape") or isinstance(data, str | bytes | dict)

@@ -11,6 +11,7 @@ import numpy as np
 
 from ebm.graph.checks import non_negative, whole_number
 from ebm.graph.model import Model
+from ebm.graph.stack import accepts_stack
 from ebm.inference.sampling import require_model
 from ebm.kernels.device import open_device
 from ebm.kernels.jit import Stopwatch
@@ -21,7 +22,7 @@ from ebm.learning.data import Dataset
 from ebm.learning.history import Epoch, History
 from ebm.learning.optimizers import Optimizer, Schedule, as_schedule
 from ebm.learning.phases import JITTER
-from ebm.learning.run import Run, Store, identity, require_same_run
+from ebm.learning.run import Run, Store, identity, require_same_run, require_store
 from ebm.learning.settings import DEFAULT_BATCH, SPARSITY_COST, Settings
 from ebm.learning.trainer import DivergenceError as DivergenceError
 from ebm.learning.trainer import Trainer
@@ -31,6 +32,7 @@ from ebm.samplers.contrastive import PCD
 N_VALIDATIONS = 25
 
 
+@accepts_stack
 def fit(
     model: Model,
     data: Any,
@@ -71,6 +73,8 @@ def fit(
     many scores without a new best, and the model ends with its best parameters. `callback(epoch)`
     may return True to stop. A `checkpoint` is written as the run goes, and resumed if it exists.
 
+    A `DBN` is trained layer by layer: see `DBN.fit`.
+
     >>> import ebm
     >>> rbm = ebm.RBM(4, 2)
     >>> history = fit(rbm, [[1, 1, 0, 0], [0, 0, 1, 1]], seed=0)
@@ -87,8 +91,7 @@ def fit(
     shape, place = as_schedule(schedule), open_device(device, n_threads)
     if not (callback is None or callable(callback)):
         raise TypeError(f"callback must be a function, not {callback!r}")
-    if not (checkpoint is None or hasattr(checkpoint, "is_due")):
-        raise TypeError(f"checkpoint must be an ebm.Checkpoint(path), not {checkpoint!r}")
+    require_store(checkpoint)
     if validation is None and (patience, validate_every) != (None, None):
         raise ValueError("patience and validate_every need validation data")
 

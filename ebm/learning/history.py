@@ -36,15 +36,16 @@ class Epoch(NamedTuple):
 
 
 @dataclass(repr=False)
-class History(Sequence[Epoch]):
+class History(Sequence[Any]):
     """An `Epoch` for each epoch. ``history["seconds"]`` is one metric as an array."""
 
     seed: int
-    epochs: list[Epoch] = field(default_factory=list)
+    epochs: list[Any] = field(default_factory=list)
     stop_reason: str = "finished"
     """Or "patience", or "callback"."""
     best_epoch: int | None = None
     """With validation data: the epoch that scored best."""
+    metrics: tuple[str, ...] = Epoch._fields
 
     def __len__(self) -> int:
         return len(self.epochs)
@@ -52,14 +53,24 @@ class History(Sequence[Epoch]):
     def __getitem__(self, key: Any) -> Any:
         if not isinstance(key, str):
             return self.epochs[key]
-        if key not in Epoch._fields:
-            raise KeyError(f"The metrics are {', '.join(Epoch._fields)}; not {key!r}")
+        if key not in self.metrics:
+            raise KeyError(f"The metrics are {', '.join(self.metrics)}; not {key!r}")
         return np.array([getattr(epoch, key) for epoch in self.epochs])
 
     def to_frame(self) -> Any:
         import pandas as pd
 
-        return pd.DataFrame(self.epochs, columns=Epoch._fields).set_index("epoch")
+        return pd.DataFrame(self.epochs, columns=self.metrics).set_index("epoch")
+
+    def state(self) -> dict[str, Any]:
+        facts = {"seed": self.seed, "stop_reason": self.stop_reason, "best_epoch": self.best_epoch}
+        return facts | {name: self[name] for name in self.metrics}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> History:
+        columns = (state[name].tolist() for name in Epoch._fields)
+        epochs = [Epoch(*row) for row in zip(*columns, strict=True)]
+        return cls(state["seed"], epochs, state["stop_reason"], state["best_epoch"])
 
     def __repr__(self) -> str:
         last = f", last {self.epochs[-1]}" if self.epochs else ""

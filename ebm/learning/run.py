@@ -12,6 +12,7 @@ import numpy as np
 
 from ebm.graph.checks import Array
 from ebm.graph.model import Model
+from ebm.graph.stack import Stack
 from ebm.kernels.jit import Stopwatch
 from ebm.kernels.seeds import stream
 from ebm.learning.data import Dataset
@@ -25,12 +26,17 @@ from ebm.learning.validation import Validation
 class Store(Protocol):
     """Where a run is kept between processes: an `ebm.Checkpoint`."""
 
-    def read(self, model: Model) -> dict[str, Any] | None:
+    def read(self, model: Model | Stack) -> dict[str, Any] | None:
         """Give `model` the saved parameters and return the rest of the run; None if there is none yet."""
 
     def is_due(self, epoch: int) -> bool: ...
 
-    def write(self, model: Model, run: dict[str, Any]) -> None: ...
+    def write(self, model: Model | Stack, run: dict[str, Any]) -> None: ...
+
+
+def require_store(checkpoint: object) -> None:
+    if not (checkpoint is None or hasattr(checkpoint, "is_due")):
+        raise TypeError(f"checkpoint must be an ebm.Checkpoint(path), not {checkpoint!r}")
 
 
 @dataclass
@@ -98,14 +104,13 @@ class Run:
             "seed": self.history.seed,
             "rate": self.rate,
             "trainer": self.trainer.state(),
-            "history": {name: self.history[name] for name in Epoch._fields},
+            "history": self.history.state(),
             "validation": self.validation.state() if self.validation else None,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.trainer.restore(state["trainer"])
-        columns = (state["history"][name].tolist() for name in Epoch._fields)
-        self.history.epochs = [Epoch(*row) for row in zip(*columns, strict=True)]
+        self.history.epochs = History.from_state(state["history"]).epochs
         self.earlier_seconds = self.history[-1].seconds
         if self.validation and state["validation"]:
             self.validation.restore(state["validation"])

@@ -1,0 +1,187 @@
+"""The deep belief network."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ebm.graph.checks import Array, numeric, whole_number
+from ebm.graph.stack import Stack
+from ebm.graph.terms import Term
+from ebm.graph.units import Binary, Categorical, Gaussian, Unit
+from ebm.learning.data import is_stream
+from ebm.learning.greedy import fit_greedily, settings_by_layer
+from ebm.learning.history import History
+from ebm.learning.run import Store
+from ebm.models.deep import features
+from ebm.models.deep.features import LABEL
+from ebm.models.machines import BINARY, RBM
+
+
+def layer_sizes(sizes: Any) -> list[Any]:
+    """The visible layer, as a count or as labels, and the size of each hidden one."""
+    if not isinstance(sizes, Iterable) or len(listed := list(sizes)) < 2:
+        raise ValueError(
+            f"sizes lists the visible layer and then the hidden ones, such as [784, 500, 2000]; not {sizes!r}"
+        )
+    return [listed[0], *(whole_number("A layer's size", size) for size in listed[1:])]
+
+
+class DBN(Stack):
+    """An RBM on top of directed layers (Hinton, Osindero and Teh, 2006).
+
+    ``p(v, h1, ..., hn) = p(v | h1) ... p(h[n-2] | h[n-1]) p_top(h[n-1], hn)``
+
+    `sizes` starts with the visible layer: a count, or the units' labels. The visible and the top
+    units are `Binary` or `Gaussian`, and those between are binary. With `n_labels`, the top RBM
+    also has a categorical unit, "label".
+
+    `layers` holds an `RBM` for each pair of layers, from the bottom. `generators` holds those whose
+    conditionals lead down from the top RBM: the same objects, until `up_down` unties them.
+
+    >>> dbn = DBN([6, 4, 3])
+    >>> dbn.transform([[1, 0, 1, 0, 1, 0]])
+    array([[0.5, 0.5, 0.5]], dtype=float32)
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[Any],
+        visible_units: Unit = BINARY,
+        *,
+        top_units: Unit = BINARY,
+        n_labels: int | None = None,
+    ) -> None:
+        sizes = layer_sizes(sizes)
+        for name, given in (("visible_units", visible_units), ("top_units", top_units)):
+            if type(given) not in (Binary, Gaussian):
+                raise TypeError(f"{name} must be ebm.Binary() or ebm.Gaussian(), not {given!r}")
+        units = [visible_units, *[BINARY] * (len(sizes) - 2), top_units]
+        pairs = zip(itertools.pairwise(sizes), itertools.pairwise(units), strict=True)
+        self.layers = [RBM(*counts, *kinds) for counts, kinds in pairs]
+        self.generators = self.layers[:-1]
+        top, hidden = self.top, self.top.groups["h"]
+        if hidden.variance is not None:
+            # The weights already set a hidden unit's scale.
+            hidden.variance.frozen = True
+        if n_labels is not None:
+            top.connect(top.add_units(LABEL, [LABEL], Categorical(n_labels)), hidden)
+
+    @property
+    def top(self) -> RBM:
+        return self.layers[-1]
+
+    @property
+    def sizes(self) -> list[int]:
+        return [len(self.layers[0].groups["v"]), *(len(layer.groups["h"]) for layer in self.layers)]
+
+    @property
+    def n_labels(self) -> int | None:
+        return self.top.groups[LABEL].units.width if LABEL in self.top.groups else None
+
+    @property
+    def is_tied(self) -> bool:
+        """Whether the pass down uses the weights of the pass up."""
+        return all(down is up for down, up in zip(self.generators, self.layers, strict=False))
+
+    @property
+    def terms(self) -> list[Term]:
+        return [term for rbm in self.layers + ([] if self.is_tied else self.generators) for term in rbm.terms]
+
+    def copy(self) -> DBN:
+        """A network with the same labels and its own parameters."""
+        twin = copy.copy(self)
+        twin.layers = [layer.copy() for layer in self.layers]
+        twin.generators = twin.layers[:-1] if self.is_tied else [rbm.copy() for rbm in self.generators]
+        return twin
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        labels: Any = None,
+        layers: Sequence[Mapping[str, Any]] | None = None,
+        validation: Any = None,
+        checkpoint: Store | None = None,
+        seed: int | None = None,
+        **options: Any,
+    ) -> list[History]:
+        """Train each RBM with `ebm.fit`, on the hidden means of the one below. Returns their histories.
+
+        `options` are those of `ebm.fit`, and hold for every RBM. `layers` has a dict for each RBM,
+        whose options go before them. A network with `n_labels` takes `labels`, with NaN for a row
+        that has none. Its top RBM is validated with the label summed out.
+        """
+        settings = settings_by_layer(len(self.layers), options, layers)
+        if not self.is_tied:
+            raise ValueError("This DBN has been through up_down, whose work greedy training would undo")
+        if isinstance(data, Iterator) and len(self.layers) > 1:
+            raise ValueError("Each layer reads the data anew; pass a function that returns a new iterator")
+        if self.n_labels and labels is None:
+            raise ValueError("This DBN has a label unit, so it needs labels=; NaN stands for a missing one")
+        if labels is not None:
+            if is_stream(data):
+                raise ValueError("labels need the data as one table, and not as a stream")
+            labels = self.checked_labels(labels, np.shape(data)[0])
+
+        def inputs(number: int) -> tuple[Any, Any]:
+            place = {
+                name: settings[number][name] for name in settings[number].keys() & {"n_threads", "device"}
+            }
+            rows, held_out = (features.lifted(self.layers[:number], x, **place) for x in (data, validation))
+            if number and held_out is not None:
+                # A likelihood is of states, and not of their means.
+                held_out = np.random.default_rng(number).random(held_out.shape, np.float32) < held_out
+            if LABEL in self.layers[number].groups:
+                rows = features.with_labels(rows, labels)
+                held_out = None if held_out is None else features.with_labels(held_out, np.nan)
+            return rows, held_out
+
+        return fit_greedily(self, self.layers, inputs, settings, checkpoint, seed)
+
+    def checked_labels(self, labels: Any, n_rows: int) -> Array:
+        """A class, or NaN, for each of `n_rows` rows."""
+        if not self.n_labels:
+            raise ValueError("This DBN has no label unit; make it with n_labels=, or use its classifier()")
+        values = numeric("labels", labels)
+        if values.shape != (n_rows,):
+            raise ValueError(
+                f"labels must have an entry for each of {n_rows:,} rows, not shape {values.shape}"
+            )
+        if (wrong := values[~(np.isin(values, range(self.n_labels)) | np.isnan(values))]).size:
+            raise ValueError(f"labels must be whole numbers from 0 to {self.n_labels - 1}, not {wrong[0]}")
+        return values
+
+    def transform(
+        self,
+        data: Any,
+        *,
+        layer: int = -1,
+        n_threads: int | None = None,
+        device: str = "cpu",
+        progress: bool | None = None,
+    ) -> Array:
+        """The float32 means of the hidden units of ``layers[layer]``, by a pass up from `data`.
+
+        A label unit is summed out.
+        """
+        count = len(self.layers)
+        if whole_number("layer", layer, least=-count) >= count:
+            raise ValueError(f"layer must be below {count}, the number of hidden layers, not {layer}")
+        below = self.layers[: int(layer) % count + 1]
+        return features.upward(below, data, progress, n_threads=n_threads, device=device)
+
+    def predict_proba(self, data: Any, *, n_threads: int | None = None, device: str = "cpu") -> Array:
+        """The top RBM's ``p(label | features)`` for each row of `data`: (n_rows, n_labels)."""
+        self.checked_labels([], 0)
+        x = features.lifted(self.layers[:-1], data, n_threads=n_threads, device=device)
+        return features.label_probabilities(self.top, x, n_threads=n_threads, device=device)
+
+    def __repr__(self) -> str:
+        units = self.layers[0].groups["v"].units
+        labels = f", {self.n_labels} labels" if self.n_labels else ""
+        return f"<DBN {'-'.join(map(str, self.sizes))} on {units!r} units{labels}>"

@@ -1,0 +1,86 @@
+"""The pass up through a stack of RBMs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import softmax
+
+from ebm.graph.checks import Array, numeric
+from ebm.graph.states import as_data, is_frame
+from ebm.inference.features import free_energy, transform
+from ebm.kernels.pacing import progress_bar
+from ebm.learning.data import is_stream
+from ebm.models.machines import RBM
+
+LABEL = "label"
+"""The name of the group, and of its one unit, that a top RBM may have for a class label."""
+CHUNK_ENTRIES = 1 << 23
+"""Rows pass through all layers in chunks of about this many values, so that no layer is held whole."""
+
+
+def as_table(rbm: RBM, data: Any) -> Any:
+    """`data` as something whose rows can be sliced, without a copy where it already is."""
+    if is_frame(data):
+        return as_data(rbm, data, probabilities=True)
+    table = sp.csr_array(data) if sp.issparse(data) else numeric("data", data)
+    if table.ndim != 2 or not table.shape[0]:
+        as_data(rbm, table)
+    return table
+
+
+def chunks(layers: list[RBM], n_rows: int) -> Iterator[slice]:
+    size = max(1, CHUNK_ENTRIES // max(layer.n_features for layer in layers))
+    return (slice(first, first + size) for first in range(0, n_rows, size))
+
+
+def upward(layers: list[RBM], data: Any, progress: bool | None = False, **place: Any) -> Array:
+    """The float32 means of the last layer's hidden units, each layer being fed the means below it."""
+    table = as_table(layers[0], data)
+    features = np.empty((table.shape[0], len(layers[-1].groups["h"])), np.float32)
+    with progress_bar("Transforming", progress) as report:
+        for rows in chunks(layers, len(features)):
+            x = table[rows]
+            try:
+                for layer in layers:
+                    x = _hidden_means(layer, x, place)
+            except ValueError as error:
+                raise ValueError(
+                    f"{error} (counting from row {rows.start:,})" if rows.start else error
+                ) from None
+            features[rows] = x
+            report(rows.stop / len(features))
+    return features
+
+
+def lifted(layers: list[RBM], data: Any, **place: Any) -> Any:
+    """What the RBM above `layers` is trained on. A stream stays one."""
+    if not layers or data is None:
+        return data
+    if is_stream(data):
+        return lambda: (upward(layers, piece, **place) for piece in (data() if callable(data) else data))
+    return upward(layers, data, **place)
+
+
+def with_labels(x: Any, labels: Any) -> Array:
+    """The visible values of a top RBM: features, and then one label, or a label for each row."""
+    x = x.toarray() if sp.issparse(x) else x
+    return np.column_stack([x, np.broadcast_to(np.asarray(labels, np.float32), len(x))])
+
+
+def label_probabilities(top: RBM, x: Any, **place: Any) -> Array:
+    """The exact ``p(label | x)`` of a top RBM."""
+    classes = range(top.groups[LABEL].units.width)
+    energies = [free_energy(top, with_labels(x, label), progress=False, **place) for label in classes]
+    return softmax(-np.column_stack(energies), axis=1)
+
+
+def _hidden_means(layer: RBM, x: Any, place: dict[str, Any]) -> Array:
+    if LABEL not in layer.groups:
+        return transform(layer, x, progress=False, **place)
+    shares = label_probabilities(layer, x, **place).T
+    means = (transform(layer, with_labels(x, label), progress=False, **place) for label in range(len(shares)))
+    return sum(share[:, None] * mean for share, mean in zip(shares, means, strict=True))  # type: ignore[return-value]
