@@ -1,5 +1,6 @@
 """The `ebm` command. Each subcommand imports the library when it runs, so that help appears at once."""
 
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from ebm.cli import demo, sample, score, solve, train
 
 USER_ERRORS = (ValueError, OSError, RuntimeError, ArithmeticError, ImportError, MemoryError)
 """What the library raises for a bad file, option or machine. Anything else is a bug, and shows its trace."""
+ARGUMENT = re.compile(r"(?<!\S)(?:time_limit|burn_in|n_chains|learning_rate|weight_decay)(?=[.,]?(?: |$))")
+"""Arguments that the library's messages name, and that are options here."""
 
 app = typer.Typer(
     help="Sample, learn and anneal energy-based models.",
@@ -57,4 +60,5 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
-    return " ".join(str(error).splitlines()) or type(error).__name__
+    text = " ".join(str(error).splitlines()).replace("sampler=ebm.Gibbs()", "--sampler gibbs")
+    return ARGUMENT.sub(lambda name: "--" + name[0].replace("_", "-"), text) or type(error).__name__

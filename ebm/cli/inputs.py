@@ -35,13 +35,18 @@ def unit_names(model: Model) -> list[str]:
     labels = model.labels
     for unit, column in zip(np.flatnonzero(~model.hidden), model.data_columns or (), strict=False):
         labels[unit] = column
-    names = list(map(_short_name, labels))
-    return names if len(set(names)) == len(names) else list(map(repr, labels))
+    for spell in (_short_name, str):
+        names = list(map(spell, labels))
+        if len(set(names)) == len(names):
+            return names
+    return list(map(repr, labels))
 
 
 def _short_name(label: Hashable) -> str:
-    is_numbered = isinstance(label, tuple) and list(map(type, label)) == [str, int]
-    return "".join(map(str, label)) if isinstance(label, tuple) and is_numbered else str(label)
+    match label:
+        case (str(group), int(number)):
+            return f"{group}{number}"
+    return str(label)
 
 
 def assignments(option: str, texts: Sequence[str], names: Sequence[str]) -> dict[int, str]:

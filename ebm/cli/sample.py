@@ -31,6 +31,9 @@ def sample(
     ] = None,
     thin: Annotated[Count, typer.Option(help="Sweeps between a chain's draws.", min=1)] = None,
     n_chains: Annotated[Count, typer.Option(help="Chains to run side by side.", min=1)] = None,
+    time_limit: Annotated[
+        float | None, typer.Option(help="The most seconds to wait for the chains to agree.", min=0)
+    ] = None,
     format: ModelFormat = None,
     seed: Seed = None,
     n_threads: Threads = None,
@@ -55,6 +58,7 @@ def sample(
         clamp=parse_clamp(model, clamp),
         burn_in=burn_in,
         thin=thin,
+        time_limit=time_limit,
         seed=seed,
         n_threads=n_threads,
         device=device,

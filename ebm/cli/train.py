@@ -112,8 +112,13 @@ def train(
             device=device,
         )
     except KeyboardInterrupt:
-        _keep_unfinished(machine, output, checkpoint)
+        _keep_unfinished(machine, output, "Interrupted")
+        if checkpoint and checkpoint.exists():
+            typer.echo(f"The same command resumes from {checkpoint}.", err=True)
         raise typer.Exit(130) from None
+    except ebm.DivergenceError:
+        _keep_unfinished(machine, output, "Stopped")
+        raise
     ebm.save(machine, output)
     last = history[-1]
     scored = history[history.best_epoch - 1] if patience and history.best_epoch else last
@@ -148,17 +153,16 @@ def _method(name: str, k: int | None) -> Any:
     return ebm.CD(k or 1) if name == "cd" else ebm.PCD(k) if k else None
 
 
-def _keep_unfinished(model: Any, output: Path, checkpoint: Path | None) -> None:
+def _keep_unfinished(model: Any, output: Path, event: str) -> None:
     """An unfinished model never replaces a file."""
     import ebm
 
     if not any(term.parameters.any() for term in model.terms):
         return
-    spares = (output.with_stem(f"{output.stem}-interrupted-{n}") for n in itertools.count(1))
+    spares = (output.with_stem(f"{output.stem}-unfinished-{n}") for n in itertools.count(1))
     path = next(path for path in itertools.chain([output], spares) if not path.exists())
     ebm.save(model, path)
-    resume = f" The same command resumes from {checkpoint}." if checkpoint and checkpoint.exists() else ""
-    typer.echo(f"Interrupted. The model so far is in {path}.{resume}", err=True)
+    typer.echo(f"{event}. The model so far is in {path}.", err=True)
 
 
 def _describe_start(result: dict[str, Any]) -> dict[str, str | None]:
