@@ -30,11 +30,8 @@ def device(request):
 @pytest.fixture(params=["simulated", pytest.param("real", marks=pytest.mark.gpu)])
 def cuda(request, monkeypatch):
     """The string "cuda", for tests that are tiny enough for the simulator: a few thousand updates."""
-    if request.param == "real":
-        if why_no_gpu():
-            pytest.skip("needs a GPU")
-        yield "cuda"
-        return
-    undo = simulator.install(monkeypatch)
-    yield "cuda"
-    undo()
+    if request.param == "simulated":
+        simulator.install(monkeypatch)
+    elif why_no_gpu():
+        pytest.skip("needs a GPU")
+    return "cuda"

@@ -8,7 +8,7 @@ import functools
 import importlib.util
 import math
 import re
-import sys
+import threading
 from types import SimpleNamespace
 from unittest import mock
 
@@ -21,7 +21,8 @@ SWEEP_LOOPS = "sweep_blocks", "sweep_chain", "update_segment", "product"
 
 
 def install(monkeypatch):
-    """Make `device="cuda"` use the stand-in. Returns a function that undoes what `monkeypatch` cannot."""
+    """Make `device="cuda"` use the stand-in."""
+    from numba.cuda.simulator import kernel as simulated
     from numba.cuda.simulator.cudadrv import devicearray
 
     from ebm.kernels.cuda import device, driver
@@ -31,10 +32,71 @@ def install(monkeypatch):
     monkeypatch.setattr(driver.cuda, "device_array", devicearray.device_array)
     monkeypatch.setattr(driver.cuda, "to_device", devicearray.to_device)
     monkeypatch.setattr(driver.cuda, "synchronize", lambda: None)
-    # The simulator waits for its threads in a busy loop, which would hold the GIL for 5 ms at a time.
-    undo = functools.partial(sys.setswitchinterval, sys.getswitchinterval())
-    sys.setswitchinterval(2e-4)
-    return undo
+    monkeypatch.setattr(simulated, "BlockManager", Block)
+
+
+class Block:
+    """Runs a block's threads one at a time, each up to its next barrier.
+
+    Numba's own scheduler waits in a busy loop, which takes most of the time. This one also turns
+    the order round at every barrier, so that a missing barrier gives a wrong result.
+    """
+
+    def __init__(self, function, _, shape, __):
+        self.function, self.shape = function, shape
+
+    def run(self, block, *arguments):
+        call, places = functools.partial(self.function, *arguments), list(np.ndindex(*self.shape))
+        last = Turns(call, block, places[-1:])
+        if not last.step():
+            # Barriers are for all threads or for none.
+            assert not Turns(call, block, places[-2::-1]).step(), "only some threads reach a barrier"
+            return
+        threads = [Turns(call, block, [place]) for place in places[-2::-1]]
+        assert all([thread.step() for thread in threads]), "only some threads reach a barrier"
+        threads.insert(0, last)
+        while True:
+            threads.reverse()
+            waiting = {thread.step() for thread in threads}
+            assert len(waiting) == 1, "only some threads reach a barrier"
+            if not waiting.pop():
+                return
+
+
+class Turns(threading.Thread):
+    """The simulator asks the current thread for its indices, and calls its `syncthreads`."""
+
+    def __init__(self, call, block, places):
+        super().__init__(daemon=True)
+        self.call, self.places, self.blockIdx = call, places, _index(block)
+        self.resumed, self.paused, self.is_done, self.error = threading.Lock(), threading.Lock(), False, None
+        self.resumed.acquire(), self.paused.acquire()
+
+    def step(self):
+        """Run to the next barrier, and say whether there was one."""
+        self.start() if self.ident is None else self.resumed.release()
+        self.paused.acquire()
+        if self.error:
+            raise self.error
+        return not self.is_done
+
+    def run(self):
+        try:
+            for place in self.places:
+                self.threadIdx = _index(place)
+                self.call()
+        except Exception as error:
+            self.error = error
+        self.is_done = True
+        self.paused.release()
+
+    def syncthreads(self):
+        self.paused.release()
+        self.resumed.acquire()
+
+
+def _index(place):
+    return SimpleNamespace(**dict(zip("xyz", place, strict=True)))
 
 
 def _launch(kernel, grid, block, shared_bytes, *arguments):

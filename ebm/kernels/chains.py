@@ -56,6 +56,7 @@ class Chains:
         self.clamp = None if clamp is None or np.isnan(clamp).all() else np.atleast_2d(clamp)
         self.sweeps_done = 0
         self._parts: Any = None
+        self._betas: tuple[bytes | None, Any] = None, None
         self.memory: dict[Any, Any] = {}
         self._current: tuple[int, int | None] = (plan.version, None)
 
@@ -247,8 +248,12 @@ class Chains:
         width = 1 if n_columns == 1 else padded(self.n_chains, self.loop.lanes)
         flat = np.ones((n_rows, width), dtype=self.plan.precision.real)
         flat[:, :n_columns] = np.minimum(np.maximum(table, HOTTEST), COLDEST)
-        on_device = self.plan.device.readable(flat.ravel())
-        return Schedule(on_device, 0, width * (n_rows > 1), int(n_columns > 1), len(betas), self.sweeps_done)
+        # Training asks for the same betas at every step, and an upload would wait for the GPU each time.
+        if (contents := flat.tobytes()) != self._betas[0]:
+            self._betas = contents, self.plan.device.readable(flat.ravel())
+        return Schedule(
+            self._betas[1], 0, width * (n_rows > 1), int(n_columns > 1), len(betas), self.sweeps_done
+        )
 
     def energies(self) -> Array:
         """Each chain's energy, to the kernels' precision: the part of it that beta multiplies."""

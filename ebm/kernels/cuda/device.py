@@ -16,7 +16,7 @@ from ebm.kernels.device import Device, Loop
 from ebm.kernels.jit import Function, inline
 from ebm.kernels.layers import Layers
 from ebm.kernels.layout import LANES, Schedule, Window
-from ebm.kernels.primitives import cast, store
+from ebm.kernels.primitives import cast, gather, store
 from ebm.kernels.updates import Variant
 
 if TYPE_CHECKING:
@@ -50,8 +50,11 @@ class Cuda(Device):
         return array.copy_to_host()
 
     def overwrite(self, target: Any, source: Any) -> None:
-        if target.size:
+        if isinstance(source, np.ndarray) or target.ndim > 1:
             target.copy_to_device(source)
+        else:
+            # A launch takes less time than numba-cuda spends on checking a copy.
+            self.for_each(_copy, range(1), target.size, target, source)
 
     def in_parts(self, task: Callable[[int, int], None], count: int, work: float) -> None:
         task(0, count)
@@ -104,6 +107,11 @@ def as_device_array(array: Any) -> Any:
 @inline
 def _clear(_: int, index: int, array: Any) -> None:
     store(array, index, cast(0, array.dtype))
+
+
+@inline
+def _copy(_: int, index: int, target: Any, source: Any) -> None:
+    store(target, index, gather(source, index))
 
 
 @functools.cache

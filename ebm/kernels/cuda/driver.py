@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ebm.kernels.cuda.launcher import Launcher
 from ebm.kernels.jit import Function
 
 INSTALL = 'In the ebm folder, run `pip install ".[cuda12]"`, or ".[cuda13]" for a CUDA 13 driver.'
@@ -71,7 +72,7 @@ def _configured(kernel: Kernel, grid: Any, block: Any, shared_bytes: int) -> Fun
     with warnings.catch_warnings():
         # Small models need few blocks, and the user can do nothing about it.
         warnings.filterwarnings("ignore", message=".*Grid size")
-        return _compiled(kernel)[grid, block, 0, shared_bytes]
+        return Launcher(_compiled(kernel)[grid, block, 0, shared_bytes])
 
 
 @functools.cache
