@@ -167,7 +167,7 @@ def _bump(x):
     return 0.7 * np.sin(x[0]) * x[1]
 
 
-@pytest.mark.parametrize("loop", ["sparse"])
+@pytest.mark.parametrize("loop", ["lanes", "sparse"])
 def test_a_factor_over_a_users_continuous_unit(loop, n_chains, device):
     case = Case([Exponential(), ebm.Spin()], [-0.2, 0.1], {(0, 1): 0.3}, [(_bump, (0, 1))])
     draws = draw(case, n_chains, device, n_draws=50_000, thin=25)

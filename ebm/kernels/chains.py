@@ -75,7 +75,8 @@ class Chains:
             n_rows=plan.n_rows,
             lanes=self.loop.lanes,
         )
-        self._everyone = device.upload(np.arange(n_chains, dtype=np.int64))
+        # Spare lanes start as copies of real chains, so that a user's function sees only valid values.
+        self._everyone = device.upload(np.arange(n_slots, dtype=np.int64) % n_chains)
         self.no_recording = Recording(device.zeros(0, plan.state_dtype), 0, plan.units)
         if self.clamp is not None and self.is_pinned:
             device.for_each(
@@ -138,11 +139,12 @@ class Chains:
         if self.loop.lanes == 1:
             self.plan.device.for_each(transfer.encode, chains, n_columns, *arguments)
         else:
-            self.plan.device.for_each(transfer.encode_lanes, range(n_columns), self.n_chains, *arguments)
+            self.plan.device.for_each(transfer.encode_lanes, range(n_columns), len(chains), *arguments)
         self.current_side = None
 
     def _transfer(self, values: Any, units: Units, picks: Any) -> tuple[Any, ...]:
-        return range(self.n_chains), values.shape[1], self.buffers, units, values, picks
+        n_chains = picks.size if picks is self._everyone else self.n_chains
+        return range(n_chains), values.shape[1], self.buffers, units, values, picks
 
     def load(self, values: Any, units: Units, picks: Any) -> None:
         """Clamp each chain to row `picks[chain]` of a checked device array, whose columns are `units`."""
@@ -213,7 +215,7 @@ class Chains:
         variant = self.plan.variant(rule, pinned=self.is_pinned)
         try:
             self._sweep(variant, self.plan.segments[hidden_only], betas, draws)
-        except NumbaError as error:
+        except (NumbaError, KeyError) as error:  # numba-cuda raises the second for a ufunc that it lacks
             if variant.is_built_in:
                 raise
             names = [*map(repr, self.plan.compiled), *(k.__qualname__ for k in variant.kinds if callable(k))]

@@ -16,9 +16,9 @@ from ebm.graph.factors import CompiledFunction, Tabular
 from ebm.graph.units import Categorical, Spin
 from ebm.kernels.access import read
 from ebm.kernels.jit import Function, Value, inline
-from ebm.kernels.layout import ENERGY_ROWS, Buffers, Site, Wiring, site_of
+from ebm.kernels.layout import ENERGY_ROWS, LANES, Buffers, Site, Wiring, site_of
 from ebm.kernels.noise import ZERO
-from ebm.kernels.primitives import cast, fill, gather, local_array
+from ebm.kernels.primitives import cast, fill, gather, lane_count, lane_sum, load, local_array, store, where
 from ebm.kernels.rules import FORBIDDEN
 
 MAX_TABLE_ENTRIES = 1 << 29
@@ -68,6 +68,7 @@ class Callee:
     dtype: Any
     first_parameter: int
     n_parameters: int
+    has_categories: bool
 
 
 # On the host
@@ -146,7 +147,15 @@ def call_uses(factors: list[CompiledFunction], row_of: Array, n_rows: int) -> li
 def callees_of(factors: list[CompiledFunction]) -> tuple[Callee, ...]:
     firsts = np.cumsum([0, *(factor.parameters.size for factor in factors)]).tolist()
     return tuple(
-        Callee(f.function, f.takes_parameters, len(f.units), f.dtype, first, f.parameters.size)
+        Callee(
+            f.function,
+            f.takes_parameters,
+            len(f.units),
+            f.dtype,
+            first,
+            f.parameters.size,
+            any(units.width > 1 for units in f.units),
+        )
         for f, first in zip(factors, firsts, strict=False)
     )
 
@@ -188,6 +197,15 @@ def has_calls(wiring: Wiring, row: int) -> bool:
     return wiring.calls.start[row] < wiring.calls.start[row + 1]
 
 
+@inline
+def _report(calls: Calls, use: int, terms: Any, n_lanes: int) -> None:
+    """Leave word for the host of each term that is not finite, and forbid its state."""
+    for lane in range(n_lanes):
+        if not abs(terms[lane]) < math.inf:
+            calls.events[calls.callee[use], GAVE_INFINITY if terms[lane] > 0 else GAVE_NONSENSE] = 1
+            terms[lane] = FORBIDDEN
+
+
 @functools.cache
 def caller(callees: tuple[Callee, ...]) -> Function:
     """`energy(wiring, site, row, value)`: the functions around a unit, were it to take `value`."""
@@ -196,14 +214,16 @@ def caller(callees: tuple[Callee, ...]) -> Function:
     evaluate = _evaluator(callees, 0)
 
     @inline
-    def energy(wiring: Wiring, site: Site, row: int, value: float) -> float:
-        calls, total = wiring.calls, 0.0
-        for use in range(calls.start[row], calls.start[row + 1]):
-            term = evaluate(calls, site, use, row, value)
-            if not -math.inf < term < math.inf:
-                calls.events[calls.callee[use], GAVE_INFINITY if term > 0 else GAVE_NONSENSE] = 1
-                term = FORBIDDEN
-            total += term
+    def energy(wiring: Wiring, site: Site, row: int, value: Value) -> Value:
+        calls, total = wiring.calls, fill(0.0, site.like)
+        values, terms = local_array(LANES, float64), local_array(LANES, float64)
+        store(values, 0, total + value)
+        for use in range(gather(calls.start, row), gather(calls.start, row + 1)):
+            for lane in range(lane_count(total)):
+                store(terms, lane, evaluate(calls, site, lane, use, row, gather(values, lane)))
+            if not abs(lane_sum(load(terms, 0, total))) < math.inf:
+                _report(calls, use, terms, lane_count(total))
+            total += load(terms, 0, total)
         return total
 
     return energy
@@ -215,20 +235,19 @@ def _evaluator(callees: tuple[Callee, ...], number: int) -> Function:
     others = no_energy if is_last else _evaluator(callees, number + 1)
     arity, dtype, takes_parameters = callee.arity, callee.dtype, callee.takes_parameters
     first, stop = callee.first_parameter, callee.first_parameter + callee.n_parameters
-    function = _jitable(callee.function)
+    function, has_categories = _jitable(callee.function), callee.has_categories
 
     @inline
-    def evaluate(calls: Calls, site: Site, use: int, row: int, value: float) -> float:
+    def evaluate(calls: Calls, site: Site, lane: int, use: int, row: int, value: float) -> float:
         if not is_last:  # noqa: SIM102 (a test of its own, so that Numba prunes the branch)
-            if calls.callee[use] != number:
-                return others(calls, site, use, row, value)
-        x = local_array(arity, dtype)
+            if gather(calls.callee, use) != number:
+                return others(calls, site, lane, use, row, value)
+        x, scope = local_array(arity, dtype), gather(calls.scope, use)
         for position in range(arity):
-            member = calls.scope[use] + position
-            other, width = gather(calls.member_row, member), gather(calls.member_width, member)
-            x[position] = (
-                value if other == row else unit_value(site.state, site.offset, site.stride, other, width)
-            )
+            other = gather(calls.member_row, scope + position)
+            width = gather(calls.member_width, scope + position) if has_categories else 1
+            present = unit_value(site.state, site.offset + lane, site.stride, other, width)
+            store(x, position, where(other == row, value, present))
         if takes_parameters:
             return float(function(x, calls.parameters[first:stop]))
         return float(function(x))

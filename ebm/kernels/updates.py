@@ -7,14 +7,24 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from numba.extending import register_jitable
-from numpy import float32, int32, uint32
+from numpy import float32, float64, int32, uint32
 
 from ebm.kernels import factors
 from ebm.kernels.access import Access, read
 from ebm.kernels.jit import Function, Value, inline
-from ebm.kernels.layout import FIRST, KIND, LOW, STOP, WIDTH, Site, Wiring
+from ebm.kernels.layout import FIRST, KIND, LANES, LOW, STOP, WIDTH, Site, Wiring
 from ebm.kernels.noise import exponential, gumbel, normal, subkey, uniform
-from ebm.kernels.primitives import cast, fill, load, square_root, where
+from ebm.kernels.primitives import (
+    cast,
+    fill,
+    gather,
+    lane_count,
+    load,
+    local_array,
+    square_root,
+    store,
+    where,
+)
 from ebm.kernels.rules import Rule
 
 TWO_VALUED, CATEGORICAL, GAUSSIAN = "two-valued", "categorical", "gaussian"
@@ -37,13 +47,18 @@ class Variant:
 
     @property
     def is_built_in(self) -> bool:
-        """Whether it holds no code of the user's, and so can be vectorised and cached on disk."""
+        """Whether it holds no code of the user's, and so can be cached on disk."""
         return not self.callees and all(isinstance(kind, str) for kind in self.kinds)
 
     @property
     def is_plain(self) -> bool:
         """Whether it is for two-valued units without factors."""
         return self.kinds == (TWO_VALUED,) and not self.has_tables and not self.callees
+
+    @property
+    def slices(self) -> bool:
+        """Whether it may slice sample, which takes each chain its own number of steps."""
+        return bool(self.callees) and GAUSSIAN in self.kinds
 
     def noise_of(self, kind: Any) -> Function:
         return {TWO_VALUED: self.rule.noise, CATEGORICAL: gumbel, GAUSSIAN: normal}.get(kind, uniform)
@@ -79,7 +94,7 @@ def updater(variant: Variant, kind: Any, access: Access, *, buffered: bool = Fal
         factors.caller(variant.callees),
     )
     builders = {TWO_VALUED: _two_valued, CATEGORICAL: _categorical, GAUSSIAN: _gaussian}
-    return builders[kind](variant, steps) if kind in builders else _custom(kind, steps)
+    return builders[kind](variant, steps) if kind in builders else _custom(variant, kind, steps)
 
 
 def visitor(variant: Variant, access: Access, *, buffered: bool = False) -> Function:
@@ -235,18 +250,29 @@ def _gaussian(variant: Variant, steps: _Steps) -> Function:
     return update
 
 
-def _custom(function: Function, steps: _Steps) -> Function:
+def _custom(variant: Variant, function: Function, steps: _Steps) -> Function:
     drive, noise, assign, _, calls = steps
-    draw = register_jitable(function)
+    draw, has_calls = register_jitable(function), bool(variant.callees)
+
+    @inline
+    def draw_lanes(field: Value, stiffness: Value, u: Value) -> Value:
+        fields, betas = local_array(LANES, float64), local_array(LANES, float64)
+        values = local_array(LANES, float64)
+        store(fields, 0, field)
+        store(betas, 0, stiffness)
+        store(values, 0, u)
+        for lane in range(lane_count(u)):
+            store(values, lane, draw(gather(fields, lane), gather(betas, lane), gather(values, lane)))
+        return load(values, 0, u)
 
     @inline
     def update(wiring: Wiring, site: Site, row: int, width: int, low: int, key: Value, beta: Value) -> None:
-        old, u = read(site, row), cast(noise(site, row, key), wiring.bias.dtype)
-        new = cast(draw(drive(wiring, site, row, beta), _stiffness(wiring, beta), u), site.state.dtype)
-        # The draw knows nothing of factors, so it serves as a Metropolis-Hastings proposal.
-        cost = beta * (calls(wiring, site, row, new) - calls(wiring, site, row, old))
-        assign(
-            wiring, site, row, old, where(cost < exponential((key[1], key[0]), cast(row, uint32)), new, old)
-        )
+        old = read(site, row)
+        new = draw_lanes(drive(wiring, site, row, beta), _stiffness(wiring, beta), noise(site, row, key))
+        if has_calls:
+            # The draw knows nothing of factors, so it serves as a Metropolis-Hastings proposal.
+            cost = beta * (calls(wiring, site, row, new) - calls(wiring, site, row, old))
+            new = where(cost < cast(exponential((key[1], key[0]), cast(row, uint32)), float64), new, old)
+        assign(wiring, site, row, old, new)
 
     return update

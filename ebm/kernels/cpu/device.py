@@ -17,8 +17,6 @@ from ebm.kernels.jit import Function, kernel
 from ebm.kernels.layers import Layers
 from ebm.kernels.layout import PADDING, Schedule, Window, padded
 from ebm.kernels.primitives import lanes
-from ebm.kernels.rules import GIBBS
-from ebm.kernels.structure import FEW_CHAINS
 from ebm.kernels.updates import Variant
 
 if TYPE_CHECKING:
@@ -114,13 +112,7 @@ class Cpu(Device):
     def loop_for(self, plan: Plan, n_chains: int) -> Loop:
         if plan.storage == "layers":
             return Layers()
-        if (
-            plan.storage == "sparse"
-            and n_chains >= FEW_CHAINS
-            and plan.variant(GIBBS, pinned=False).is_built_in
-        ):
-            return many_chains.Lanes()
-        return one_chain.OneByOne()
+        return many_chains.Lanes() if many_chains.suits(plan, n_chains) else one_chain.OneByOne()
 
     def draw_layer(
         self, chains: Chains, variant: Variant, segments: Segments, schedule: Schedule, first: int, stop: int

@@ -29,12 +29,14 @@ from ebm.kernels.layout import (
     sweep_key,
 )
 from ebm.kernels.primitives import cast, lanes, load, local_array, store
+from ebm.kernels.rules import GIBBS
+from ebm.kernels.structure import FEW_CHAINS
 from ebm.kernels.updates import CATEGORICAL, Variant, by_kind, unit_by_unit, updater
 from ebm.kernels.vector import WORKING_BYTES
 
 if TYPE_CHECKING:
     from ebm.kernels.chains import Chains
-    from ebm.kernels.plan import Segments
+    from ebm.kernels.plan import Plan, Segments
 
 
 NOISE_WIDTH = max(LANES, WORKING_BYTES // 8)
@@ -104,7 +106,7 @@ def _lane_kernel(variant: Variant) -> Function:
                     visit(wiring, site, segments, segment, key, beta, 0, 1)
                 record(chains, recording, sweep, chain, chain + LANES)
 
-    return kernel(sweep_lanes, variant)
+    return kernel(sweep_lanes, variant, cache=variant.is_built_in, allocates=not variant.is_built_in)
 
 
 _recomputed_energy = pairwise_energy(RECOMPUTED)
@@ -115,6 +117,13 @@ def _lane_energies(wiring: Wiring, chains: Buffers, energies: Array, first: int,
     for block in range(first, stop):
         site, n_rows = _lane_site(chains, block, chains.sums), chains.n_rows
         store(energies, block * LANES, _recomputed_energy(wiring, site, 0, n_rows, 0, n_rows, 0.5))
+
+
+def suits(plan: Plan, n_chains: int) -> bool:
+    variant = plan.variant(GIBBS, pinned=False)
+    # The user's code runs lane by lane, so an idle lane costs as much as a busy one.
+    fewest = FEW_CHAINS if variant.is_built_in else LANES // 2
+    return plan.storage == "sparse" and n_chains >= fewest and not variant.slices
 
 
 class Lanes(Loop):

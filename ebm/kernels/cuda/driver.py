@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ebm.kernels.cuda import ufuncs
 from ebm.kernels.cuda.launcher import Launcher
 from ebm.kernels.jit import Function
 
@@ -77,6 +78,9 @@ def _configured(kernel: Kernel, grid: Any, block: Any, shared_bytes: int) -> Fun
 
 @functools.cache
 def _compiled(kernel: Kernel) -> Any:
+    from numba.cuda.ufuncs import ufunc_db
+
+    ufuncs.supply(ufunc_db())
     # There is nothing to link in, so link-time optimisation would only compile everything twice.
     return cuda.jit(kernel.function, launch_bounds=kernel.max_threads, lto=False)
 
