@@ -1,205 +1,218 @@
-"""What `sample` and the kernels promise besides the right distribution."""
+"""The verb `sample`. Means are held to five standard errors: a false alarm in a million each."""
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 import zoo
 from hypothesis import given
 from hypothesis import strategies as st
-from oracle import FALSE_ALARM, complete, random_case
-from scipy import stats
+from oracle import Case, assert_distributed, complete, random_case, ring
+from scipy.special import gammaln, softmax
 
 import ebm
+from ebm.inference import sampling
+from ebm.inference.agreement import LOOKS, Watch
+from ebm.inference.estimate import ConvergenceWarning
 from ebm.kernels.chains import Chains
-from ebm.kernels.colouring import colour_units
-from ebm.kernels.cpu import device as cpu
 from ebm.kernels.device import open_device
 from ebm.kernels.plan import Plan
-from ebm.kernels.rules import GIBBS
 from ebm.kernels.seeds import stream
+from ebm.samplers.protocol import advance
+from ebm.samplers.tempering import Ladder
 
-every_loop = pytest.mark.parametrize("loop", zoo.LOOPS)
+NAN = np.nan
 
 
-def spins(bias, weights):
+@pytest.fixture
+def no_exact(monkeypatch):
+    """Let small models, whose answers are known, take the way of large ones."""
+    monkeypatch.setattr(sampling, "EXACT_VALUES", 0)
+
+
+def assert_mean(mean, truth, largest_error):
+    assert np.all(np.abs(mean.value - truth) <= 5 * mean.stderr) and np.all(mean.stderr < largest_error)
+
+
+def magnet(n, field, hidden=0):
     model = ebm.Model()
-    model.add_units("s", bias, ebm.Spin(), bias=list(bias.values()))
-    if weights:
-        model.connect(edges=list(weights), weights=list(weights.values()))
+    model.connect(model.add_units("s", n, ebm.Spin(), bias=field), weights=1 / n)
+    if hidden:
+        model.add_units("h", hidden, ebm.Spin(), hidden=True)
     return model
 
 
-def assert_frequency(hits, expected):
-    assert stats.binomtest(int(hits.sum()), hits.size, expected).pvalue > FALSE_ALARM
+def chains_of(model, n_chains, beta=1.0):
+    return Chains(Plan(model, open_device("cpu", 1), n_chains, beta=beta), n_chains, stream(0))
 
 
-def independent(model, device, **options):
-    return ebm.sample(model, 100_000, n_chains=1000, burn_in=20, thin=20, seed=0, device=device, **options)
+def one_hot(x):
+    return 0.0 if sum(x) == 1 else np.inf
 
 
-def test_sign(device):
-    assert_frequency(independent(ebm.Model.from_ising({"a": 1}, {}), device)["a"] == 1, 0.119203)
-    assert_frequency(independent(spins({"a": 1}, {}), device)["a"] == 1, 0.880797)
+def test_a_small_model_is_drawn_exactly_and_compiles_nothing(monkeypatch):
+    monkeypatch.delattr(Chains, "sweep")
+    case = zoo.mixed("lanes")
+    samples = ebm.sample(case.model(), 20_000, beta=0.8, clamp={1: 1}, seed=0)
+    assert samples.sampler == "exact" and samples.converged
+    assert_distributed(case, samples.states, 0.8, {1: 1})
 
 
-def test_spins_and_binary_units_agree_after_conversion(device):
-    as_spins = spins({"a": 0, "b": 0}, {("a", "b"): 0.5})
-    as_binary = ebm.Model.from_qubo({("a", "a"): 1, ("b", "b"): 1, ("a", "b"): -2})
-    for model in (as_spins, as_binary, ebm.Model.from_qubo(*as_spins.to_qubo())):
-        samples = independent(model, device)
-        assert_frequency(samples["a"] == samples["b"], 0.731059)
+def test_chains_that_agree_stay_with_gibbs(no_exact, device):
+    case = random_case([ebm.Categorical(3)] * 4, ring(4), 0)
+    samples = ebm.sample(case.model(), 10_000, seed=0, device=device)
+    assert samples.sampler == ebm.Gibbs() and samples.converged
+    assert samples.r_hat() < 1.02 and samples.ess() > 5000
+    assert_mean(samples.mean(), case.probabilities() @ case.energies(), 0.05)
 
 
-def test_clamping(device):
-    chain = spins({"a": 0, "b": 0, "c": 0}, {("a", "b"): 0.8, ("b", "c"): 0.8})
-    samples = independent(chain, device, clamp={"a": 1})
-    assert (samples["a"] == 1).all()
-    assert_frequency(samples["c"] == 1, (1 + 0.440945) / 2)
-    assert (independent(chain, device, clamp={"a": 1, "b": -1, "c": 1}).states == [1, -1, 1]).all()
+@pytest.mark.parametrize("field", [0.004, 0.1])
+def test_a_cold_magnet_gets_the_right_weight_for_each_mode(field):
+    n, beta, n_up = 60, 2.0, np.arange(61)
+    total = 2 * n_up - n
+    weights = softmax(beta * (total**2 / (2 * n) + field * total) - gammaln(n_up + 1) - gammaln(n - n_up + 1))
+    samples = ebm.sample(magnet(n, field), 2048, beta=beta, seed=0)
+    assert isinstance(samples.sampler, ebm.ParallelTempering) and samples.converged
+    # With 16 chains the standard error is itself uncertain, so the margin is fixed: five true ones.
+    assert (samples.states.sum(axis=1) > 0).mean() == pytest.approx(weights[total > 0].sum(), abs=0.07)
 
 
-def test_zero_weights(device):
-    visible = independent(ebm.RBM.from_arrays(np.zeros((2, 1)), [-3, 3], [0]), device).visible
-    assert_frequency(visible[:, 0], 0.047426)
-    assert_frequency(visible[:, 1], 0.952574)
+def test_a_cold_potts_model_visits_every_colour(no_exact):
+    model = ebm.Model()
+    model.connect(model.add_units("s", 7, ebm.Categorical(3), bias=[0.0, 0.1, -0.1]), weights=3.0)
+    samples = ebm.sample(model, 4096, seed=0)
+    assert isinstance(samples.sampler, ebm.ParallelTempering)
+    shares = np.bincount(samples.states[:, 0]) / 4096
+    assert shares == pytest.approx(ebm.exact.marginals(model)[:3], abs=0.06)
 
 
-@every_loop
-def test_ties_at_infinite_beta(loop, monkeypatch, device):
-    """Gibbs tosses a coin, Metropolis stays put, and a field of any size decides."""
-    options = {"n_chains": zoo.force(monkeypatch, loop), "beta": np.inf, "burn_in": 0, "thin": 1, "seed": 0}
-    model, start = spins({"a": 0, "b": 1e-3, "c": 0}, {("b", "c"): 0.0, ("a", "b"): 0.0}), [1, -1, -1]
-    gibbs = ebm.sample(model, 2000, start=start, device=device, **options)
-    assert (gibbs["b"] == 1).all() and np.isfinite(gibbs.energies).all()
-    assert_frequency(gibbs["a"] == 1, 0.5)
-    metropolis = ebm.sample(model, 20, sampler=ebm.Metropolis(), start=start, device=device, **options)
-    assert (metropolis.states == [1, 1, -1]).all()
+def test_a_critical_lattice_has_the_right_energy(no_exact):
+    model, beta = ebm.Model.from_networkx(nx.grid_2d_graph(8, 8, periodic=True)), 0.4407
+    below, above = (ebm.exact.log_partition(model, beta=beta + step) for step in (-1e-4, 1e-4))
+    energy = (below - above) / 2e-4
+    assert_mean(ebm.sample(model, 4096, beta=beta, seed=0).mean(), energy, 1.0)
 
 
-@every_loop
-def test_a_seed_gives_the_same_chains_on_any_number_of_threads(loop, monkeypatch):
-    n_chains = max(16, zoo.force(monkeypatch, loop)) if loop != "sparse" else zoo.force(monkeypatch, loop) + 2
-    monkeypatch.setattr(cpu, "THREAD_WORK", 1)
-    model = zoo.tiled(zoo.two_valued(loop), 20)
-
-    def run(seed, n_threads):
-        return ebm.sample(model, n_chains, n_chains=n_chains, burn_in=300, seed=seed, n_threads=n_threads)
-
-    first = run(0, 1).states
-    for n_threads in (2, 7):
-        np.testing.assert_array_equal(run(0, n_threads).states, first)
-    assert len(np.unique(np.vstack([first, run(1, 1).states]), axis=0)) == 2 * n_chains
+def test_chains_that_never_agree_raise_or_with_hidden_units_warn():
+    with pytest.raises(ebm.MixingError, match="time_limit"):
+        ebm.sample(magnet(60, 0.0), beta=2.0, time_limit=0, seed=0)
+    with pytest.warns(ConvergenceWarning, match="R-hat"):
+        samples = ebm.sample(magnet(60, 0.0, hidden=1), 10, beta=2.0, time_limit=0, seed=0)
+    assert samples.converged is False and samples.states.shape == (10, 61)
 
 
-@every_loop
-@given(cuts=st.lists(st.integers(0, 300), max_size=3))
-def test_a_run_is_the_same_wherever_it_is_cut(loop, cuts):
-    (storage, n_chains), betas = zoo.LOOPS[loop], np.linspace(0.1, 2, 300)
-    plan = Plan(zoo.tiled(zoo.two_valued(loop), 15), open_device("cpu", 1), n_chains, storage=storage)
-    whole, pieces = Chains(plan, n_chains, stream(0)), Chains(plan, n_chains, stream(0))
-    whole.sweep(GIBBS, betas)
-    for piece in np.split(betas, sorted(cuts)):
-        pieces.sweep(GIBBS, piece)
-    np.testing.assert_array_equal(pieces.states, whole.states)
+def test_a_mode_that_shows_in_no_single_unit_is_seen():
+    model = ebm.Model()
+    model.add_units("s", 1000, ebm.Spin())
+    chains, rng = chains_of(model, 32), np.random.default_rng(0)
+    for lean, agreed in ((0.0, True), (0.05, False)):
+        watch, chance = Watch(chains, 1), 0.5 + lean * np.resize([1, -1], (32, 1))
+        for _ in range(2):
+            for _ in range(LOOKS):
+                chains.states = np.where(rng.random((32, 1000)) < chance, 1, -1)
+                watch.look()
+            r_hat = watch.r_hat()
+        assert (r_hat < 1.1) == agreed
 
 
-def test_continuing_equals_one_longer_run(device):
-    model, options = zoo.two_valued("lanes", "int16").model(), {"n_chains": 8, "thin": 3, "device": device}
-    first = ebm.sample(model, 80, burn_in=5, seed=0, **options)
-    rest = ebm.sample(model, 80, start=first, **options)
-    whole = ebm.sample(model, 160, burn_in=5, seed=0, **options)
-    np.testing.assert_array_equal(np.vstack([first.states, rest.states]), whole.states)
+def test_the_ladder_tunes_itself_to_even_swap_rates():
+    chains = chains_of(magnet(60, 0.0), 16, beta=2.0)
+    advance(ebm.ParallelTempering(), chains, np.full(500, 2.0))
+    ladder, memory = Ladder(ebm.ParallelTempering(), chains), chains.memory
+    rates = memory["refusals"] / (memory["n_swaps"] - memory["tuned_at"])
+    assert 0.2 < rates.min() < rates.max() < 0.6 and ladder.renewals > 1
+    assert all(isinstance(value, int | np.ndarray | Chains) for value in memory.values())
 
 
-def test_calls_leave_no_trace_and_nothing_is_aliased(device):
-    model, sampler, start = zoo.two_valued("lanes").model(), ebm.Gibbs(), np.ones((64, 5), dtype=np.int8)
-    early = ebm.sample(model, 64, sampler=sampler, start=start, burn_in=7, seed=1, device=device)
-    kept = early.states.copy()
-    used, fresh = (ebm.sample(model, 64, sampler=s, seed=0, device=device) for s in (sampler, ebm.Gibbs()))
-    ebm.sample(model, 64, start=early, device=device)
-    np.testing.assert_array_equal(used.states, fresh.states)
-    assert (start == 1).all() and (early.states == kept).all()
-    assert not np.shares_memory(early.states, early.last_states)
+def test_tempering_wraps_a_sampler_of_the_users():
+    class Counting:
+        sweeps = 0
 
-
-def test_a_sampler_written_in_numpy_cannot_move_clamped_units():
-    class FlipEverything:
         def advance(self, chains, betas):
-            for _ in betas:
-                chains.states = -chains.states
+            self.sweeps += len(betas)
+            ebm.Gibbs().advance(chains, betas)
 
-    model = spins({"a": 0, "b": 0}, {})
-    options = {"n_chains": 1, "start": [1, 1], "burn_in": 0, "thin": 1}
-    samples = ebm.sample(model, 2, sampler=FlipEverything(), clamp={"a": 1}, **options)
-    assert samples.states.tolist() == [[1, -1], [1, 1]]
+    case, inner = random_case([ebm.Spin()] * 4, complete(4), 0, scale=2.0), Counting()
+    tempering = ebm.ParallelTempering(inner, n_temperatures=5, sweeps_per_swap=2)
+    samples = ebm.sample(case.model(), 3000, sampler=tempering, n_chains=3000, burn_in=7, thin=1, seed=0)
+    assert inner.sweeps == 2 * (512 + 8)
+    assert_distributed(case, samples.states)
 
 
-def test_a_unit_that_does_not_compile_is_named():
-    class Lazy(ebm.Unit):
-        values = (0, 2)
+def test_tempering_inside_pcd_learns_the_weights_of_two_modes():
+    model, data = ebm.BoltzmannMachine(8, units=ebm.Spin()), np.repeat([[1] * 8, [-1] * 8], [75, 25], axis=0)
+    ebm.fit(
+        model, data, sampler=ebm.PCD(sampler=ebm.ParallelTempering()), epochs=1000, batch_size=100, seed=0
+    )
+    assert np.exp(ebm.exact.log_likelihood(model, data[[0, -1]])) == pytest.approx([0.75, 0.25], abs=0.06)
 
-        @staticmethod
-        def draw(field, beta, u):
-            return stats.bernoulli(0.5).rvs() * 2
 
-    model = ebm.Model()
-    model.add_units("x", 2, Lazy())
-    with pytest.raises(ValueError, match=r"Lazy\.draw"):
-        ebm.sample(model, 1, burn_in=1)
+def test_an_exactly_one_factor_is_sampled_exactly_or_refused():
+    case = random_case([ebm.Binary()] * 5, ring(5), 0, factors=[(one_hot, (0, 1, 2))])
+    samples = ebm.sample(case.model(), 5000, seed=0)
+    assert_distributed(case, samples.states)
+    assert not np.array_equal(ebm.sample(case.model(), 5000, start=samples).states, samples.states)
+    for sampler in (ebm.Gibbs(), ebm.ParallelTempering()):
+        with pytest.raises(ValueError, match="factor one_hot forbids may trap"):
+            ebm.sample(case.model(), sampler=sampler)
+    large = ebm.BoltzmannMachine(100)
+    large.add_factor(one_hot, [large.labels[:3]])
+    with pytest.raises(ValueError, match="too large to sample exactly"):
+        ebm.sample(large)
+
+
+@pytest.mark.parametrize("sampler", [None, ebm.Gibbs()])
+def test_each_row_of_a_batch_has_its_own_clamp(sampler, no_exact):
+    model = ebm.Model.from_ising({}, {("a", "b"): -0.8, ("b", "c"): -0.8})
+    samples = ebm.sample(model, 4000, clamp=pd.DataFrame({"a": [1, -1, NAN]}), sampler=sampler, seed=0)
+    assert samples.states.shape == (3, 4000, 3) and (samples["a"][0] == 1).all()
+    assert samples["c"].mean(axis=1) == pytest.approx([0.440945, -0.440945, 0], abs=0.09)
+    assert samples.to_frame().loc[1]["a"].eq(-1).all()
+
+
+def test_a_seed_fixes_the_samples_at_any_thread_count(no_exact):
+    model = zoo.two_valued("lanes").model()
+    runs = [ebm.sample(model, 200, seed=seed, n_threads=n).states for seed, n in ((0, 1), (0, 7), (1, 1))]
+    assert np.array_equal(runs[0], runs[1]) and not np.array_equal(runs[0], runs[2])
+
+
+def test_a_run_continues_where_it_stopped():
+    model = zoo.two_valued("lanes").model()
+    whole, first = (ebm.sample(model, n, sampler=ebm.Gibbs(), seed=0) for n in (256, 128))
+    assert np.array_equal(ebm.sample(model, 128, start=first).states, whole.states[128:])
+    assert first.converged is None
+
+
+@given(st.integers(1, 300), st.integers(4, 70), st.sampled_from([None, ebm.Gibbs()]))
+def test_any_count_is_met_and_energies_recompute(n_samples, n_chains, sampler):
+    case = zoo.two_valued("lanes")
+    samples = ebm.sample(case.model(), n_samples, n_chains=n_chains, sampler=sampler, seed=0)
+    assert samples.states.shape == (n_samples, 5)
+    assert samples.energies[-1] == pytest.approx(case.energy(samples.states[-1]))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_arviz_finds_the_same_diagnostics():
+    arviz = pytest.importorskip("arviz")
+    samples = ebm.sample(magnet(20, 0.1), 6400, sampler=ebm.Gibbs(), thin=1, seed=0)
+    exported = samples.to_arviz()
+    assert exported.posterior["s"].shape == (64, 100, 20)
+    energy = exported.sample_stats["energy"].to_numpy()
+    assert float(arviz.rhat(energy)) == pytest.approx(samples.r_hat(), rel=1e-3)
+    assert float(arviz.ess(energy)) == pytest.approx(samples.ess(), rel=0.05)
 
 
 @pytest.mark.parametrize(
-    ("options", "cause"),
+    ("options", "message"),
     [
-        ({"start": [0, 3]}, "3"),
-        ({"start": [0.5, 1]}, "0.5"),
-        ({"start": np.zeros((3, 2)), "n_chains": 2}, "3 states for 2 chains"),
+        ({"n_samples": 0}, "n_samples"),
+        ({"n_samples": 1 << 40}, "at most"),
+        ({"start": (0, 3)}, "takes 0 or 1"),
+        ({"clamp": {"z": 1}}, "No unit has the label 'z'"),
         ({"beta": -1}, "beta"),
-        ({"n_threads": 0}, "n_threads"),
-        ({"device": "gpu"}, '"cpu" or "cuda"'),
-        ({"sampler": ebm.Gibbs}, "brackets"),
-        ({"sampler": "gibbs"}, "advance"),
-        ({"burnin": 3}, "burnin"),
+        ({"time_limit": -1}, "time_limit"),
     ],
 )
-def test_bad_input_is_named(options, cause):
-    with pytest.raises((TypeError, ValueError), match=cause):
-        ebm.sample(ebm.RBM(1, 1), 1, **options)
-
-
-def glass(graph):
-    weights = np.random.default_rng(0).normal(size=graph.number_of_edges())
-    return ebm.Model.from_ising({}, dict(zip(graph.edges, weights, strict=True)))
-
-
-@pytest.mark.parametrize(
-    ("graph", "n_chains", "storage"),
-    [
-        (nx.grid_2d_graph(30, 30), 1000, "sparse"),
-        (nx.complete_graph(30), 1, "dense"),
-        (nx.complete_graph(30), 64, "sparse"),
-        (nx.complete_bipartite_graph(100, 50), 64, "layers"),
-        (nx.bipartite.random_graph(200, 50, 0.3, seed=0), 128, "layers"),
-    ],
-)
-def test_the_planner_goes_by_the_graph(graph, n_chains, storage):
-    assert Plan(glass(graph), open_device("cpu", 1), n_chains).storage == storage
-
-
-def test_only_a_run_that_ends_cold_needs_float64_for_tiny_weights():
-    case = random_case([ebm.Spin()] * 5, complete(5), seed=0, scale=1e-6)
-    plans = (Plan(case.model(), open_device("cpu", 1), 1, ends_cold=cold) for cold in (False, True))
-    assert [plan.precision.real for plan in plans] == [np.float32, np.float64]
-
-
-@given(st.lists(st.lists(st.integers(0, 11), min_size=2, max_size=4, unique=True), max_size=15))
-def test_units_of_one_colour_share_no_term(scopes):
-    model = ebm.Model()
-    model.add_units("x", range(12))
-    for scope in scopes:
-        if len(scope) == 2:
-            model.connect(edges=[scope])
-        else:
-            model.add_factor(np.zeros([2] * len(scope)), [scope])
-    colour, _ = colour_units(model)
-    assert all(len(set(colour[scope])) == len(scope) for scope in scopes)
+def test_bad_requests_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        ebm.sample(Case([ebm.Binary()] * 2, [0.0, 0.0]).model(), **options)

@@ -134,7 +134,7 @@ def impute(
 ) -> Any:
     """A copy of `data`, as a float array or a DataFrame, with every NaN filled in from its row.
 
-    "mode" gives each discrete unit its most probable value, and a continuous one its mean.
+    "mode" gives a binary, spin or categorical unit its most probable value, and a continuous one its mean.
     "mean" gives two-valued units their means too. "draw" takes the missing values of a row
     from their joint distribution, which keeps their spread. For the rest see `marginals`.
 
@@ -233,9 +233,9 @@ class _Query:
 
     def _batches(self, rows: Array, n_samples: int | None = None) -> Iterator[tuple[slice, Samples]]:
         is_single = len(rows) == 1
-        n_chains = DEFAULT_CHAINS if is_single else FEWEST_CHAINS
         wanted = n_samples or self.n_samples or (N_SAMPLES if is_single else N_SAMPLES_PER_ROW)
-        n_samples = wanted + -wanted % n_chains
+        # Every chain gives the same number of draws.
+        n_samples = wanted + -wanted % (FEWEST_CHAINS if n_samples else DEFAULT_CHAINS)
         step = max(1, BATCH_VALUES // (max(n_samples, N_SAMPLES_PER_ROW) * self.model.n_units))
         seconds = None if is_single else max(BATCH_SECONDS, TIME_LIMIT * min(1, step / len(rows)) / 2)
         has_one_batch = step >= len(rows)

@@ -20,6 +20,9 @@ class Mean(NamedTuple):
     value: Any
     stderr: Any
 
+    def __repr__(self) -> str:
+        return f"<{np.round(self.value, 4)} +- {np.round(self.stderr, 4)}>"
+
 
 class Samples:
     """States drawn from a model, with `labels` for their columns.
@@ -87,13 +90,22 @@ class Samples:
         whole = array[: len(array) - len(array) % n_chains]
         return whole.reshape(-1, n_chains, *array.shape[1:]).swapaxes(0, 1)
 
+    def _long_chains(self, values: ArrayLike | None) -> Array:
+        draws = self.by_chain(values)
+        if draws.shape[1] < diagnostics.MIN_DRAWS:
+            raise ValueError(
+                f"This needs {diagnostics.MIN_DRAWS} draws from each of the {self.n_chains} chains: "
+                f"ask for {diagnostics.MIN_DRAWS * self.n_chains} samples, or for fewer chains"
+            )
+        return draws
+
     def r_hat(self, values: ArrayLike | None = None) -> Any:
         """Whether the chains agree on `values` (by default the energy): they do below about 1.01."""
-        return diagnostics.r_hat(self.by_chain(values))
+        return diagnostics.r_hat(self._long_chains(values))
 
     def ess(self, values: ArrayLike | None = None) -> Any:
         """How many independent samples these are worth, for `values` (by default the energy)."""
-        return diagnostics.ess(self.by_chain(values))
+        return diagnostics.ess(self._long_chains(values))
 
     def mean(self, values: ArrayLike | None = None) -> Mean:
         """The mean of `values` (by default the energy), with a standard error that allows for correlation."""
@@ -101,8 +113,9 @@ class Samples:
         if len(draws) >= 16:
             stderr = draws.mean(axis=1).std(axis=0, ddof=1) / np.sqrt(len(draws))
         else:
-            stderr = draws.std(axis=(0, 1), ddof=1) / np.sqrt(diagnostics.ess(draws))
-        return Mean(draws.mean(axis=(0, 1)), stderr)
+            stderr = draws.std(axis=(0, 1), ddof=1) / np.sqrt(self.ess(values))
+        array = self.energies if values is None else np.asarray(values)
+        return Mean(array.mean(axis=self.states.ndim - 2, dtype=np.float64), stderr)
 
     def to_frame(self) -> Any:
         """A pandas DataFrame with a column per label. A batch is indexed by (row, sample)."""

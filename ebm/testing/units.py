@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from numba.core.errors import NumbaError
 from scipy.special import ndtri
 
 from ebm.graph.checks import Array
+from ebm.graph.factors import FactorError
 from ebm.graph.model import Model
 from ebm.graph.units import Unit
 from ebm.inference.sampling import sample
@@ -66,8 +66,8 @@ def _draws(units: Unit, field: float, beta: float, seed: int, device: str) -> Ar
         samples = sample(
             model, 1, sampler=Gibbs(), n_chains=1, beta=beta, burn_in=0, thin=1, seed=seed, device=device
         )
-    except NumbaError as error:
-        raise AssertionError(f"Numba cannot compile the draw of {units!r}: {error}") from error
+    except FactorError as error:
+        raise AssertionError(f"Numba cannot compile the draw of {units!r}; the cause is above") from error
     return samples.states[0].astype(np.float64)
 
 

@@ -88,6 +88,7 @@ class Annealer:
         and pooled, until its standard error is within `tolerance`.
         """
         n_sweeps, is_last, may_anchor, earlier = FIRST_SWEEPS, False, True, None
+        self.deadline = seconds
         with contextlib.suppress(_OutOfTime):
             while True:
                 began, walk = self.watch.seconds, self._forward(n_sweeps)
@@ -95,8 +96,6 @@ class Annealer:
                 walk = walk if earlier is None else earlier.pooled_with(walk)
                 forward, earlier = _log_z(walk), None
                 estimate = Estimate(forward.value, forward.stderr, "AIS", forward.ess, converged=False)
-                # From here on there is something to return.
-                self.deadline = seconds
                 unevenness = float(np.log(walk.allowed.shape[1] / np.maximum(forward.ess, 1)).mean())
                 is_long = n_sweeps >= TRUSTED_SWEEPS and unevenness <= LONG_ENOUGH and forward.ess.min() > 1
                 is_precise = np.mean(forward.stderr**2) <= tolerance**2
@@ -138,7 +137,8 @@ class Annealer:
             nonlocal done
             done += count
             self.report(done / (n_sweeps * n_chains * len(self.rows)), f"{direction}, {n_sweeps:,} sweeps")
-            if self.watch.seconds > self.deadline:
+            # The first round always ends, so that there is something to return.
+            if self.watch.seconds > self.deadline and n_sweeps > FIRST_SWEEPS:
                 raise _OutOfTime
 
         return tick
