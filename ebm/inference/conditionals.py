@@ -229,7 +229,7 @@ class _Query:
 
     def _mean_features(self, states: Array) -> Array:
         runs = row_chunks(len(states), self.model.n_features)
-        return sum(self.model.features(states[run]).sum(axis=0) for run in runs) / np.float64(len(states))
+        return np.sum([self.model.features(states[run]).sum(axis=0) for run in runs], axis=0) / len(states)
 
     def _batches(self, rows: Array, n_samples: int | None = None) -> Iterator[tuple[slice, Samples]]:
         is_single = len(rows) == 1

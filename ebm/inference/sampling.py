@@ -15,7 +15,8 @@ from ebm.graph.model import Model
 from ebm.graph.states import as_clamp
 from ebm.graph.support import frozen_by
 from ebm.inference import exact
-from ebm.inference.arguments import require_distribution, require_model
+from ebm.inference.arguments import require_distribution
+from ebm.inference.arguments import require_model as require_model
 from ebm.inference.estimate import ConvergenceWarning
 from ebm.inference.forbidden import require_allowed, require_open_ways, trapped
 from ebm.inference.mixing import FEWEST_CHAINS, Mixed, MixingError, burn_in_until_agreed

@@ -69,13 +69,14 @@ class Path:
     ) -> None:
         self.model, self.rows, self.n_chains = model, rows, n_chains
         self.beta, self.anchor, self.penalty = max(beta, HOTTEST), anchor, penalty
+        self.is_free = np.asarray(np.isnan(rows).any(axis=0))
         step = max(1, BATCH_ENTRIES // (n_chains * model.n_features))
         self.batches = [slice(first, first + step) for first in range(0, len(rows), step)]
         self.plan = Plan(
             model,
             device,
             min(len(rows), step) * n_chains,
-            clamped=~np.isnan(rows).any(axis=0),
+            clamped=~self.is_free,
             beta=self.beta,
             anchor=anchor / self.beta,
             penalty=penalty / self.beta,
@@ -93,7 +94,9 @@ class Path:
             gains = self._walk(chains, schedule, tick).reshape(-1, *is_open.shape)
             log_weights = np.where(is_open, gains.sum(axis=0) + self._log_start(rows)[:, None], -np.inf)
             allowed = is_open & self._obey(chains, self.hard_tables).reshape(is_open.shape)
-            spread = gains - gains.mean(axis=2, keepdims=True, where=is_open | ~is_open.any(axis=1)[:, None])
+            spread = gains - gains.mean(
+                axis=2, keepdims=True, where=is_open | ~is_open.any(axis=1, keepdims=True)
+            )
             variances = (spread**2 * is_open).mean(axis=2).T
             states = chains.states.reshape(*is_open.shape, -1)
             walks.append((log_weights, allowed, states, is_open.mean(axis=1), variances))

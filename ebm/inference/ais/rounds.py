@@ -150,8 +150,7 @@ class Annealer:
             self.path = self._path(self.path.anchor, min(2 * self.path.penalty, MAX_PENALTY))
 
     def _anchor(self, states: Array) -> Array:
-        is_free = np.isnan(self.rows).any(axis=0)
-        return anchor_of(self.model, states, self.beta) * is_free[self.model.unit_of]
+        return anchor_of(self.model, states, self.beta) * self.path.is_free[self.model.unit_of]
 
     def _try_anchor(self, walk: Walk, n_sweeps: int) -> bool:
         """If the weights are uneven, race a start that resembles the final states. Says whether it ran."""
