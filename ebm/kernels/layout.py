@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from numpy import uint32
+from numpy import int32, uint32
 
 from ebm.kernels.jit import Value, inline
 from ebm.kernels.noise import subkey
-from ebm.kernels.primitives import fill, load
+from ebm.kernels.primitives import cast, fill, load
 
 LANES = 32
 """How many chains lie side by side in memory: a CPU's vector, or a GPU's warp."""
@@ -152,7 +152,8 @@ def offset_of(chains: Buffers, chain: int) -> int:
 @inline
 def site_of(chains: Buffers, chain: int) -> Site:
     """One chain by itself, however the chains are interleaved."""
-    return site_at(chains, offset_of(chains, chain), chains.lanes, 0, chains.sums)
+    # A GPU multiplies 32-bit numbers in one step, and 64-bit ones in four.
+    return site_at(chains, offset_of(chains, chain), cast(chains.lanes, int32), 0, chains.sums)
 
 
 @inline

@@ -6,12 +6,13 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy import int32
 
 from ebm.graph.checks import Array
-from ebm.kernels.access import RECOMPUTED, Access, pairwise_energy
+from ebm.kernels.access import Access, pairwise_energy, read, write
 from ebm.kernels.cuda.driver import Kernel, cuda, launch
 from ebm.kernels.device import Loop, Recording
-from ebm.kernels.jit import Function, inline
+from ebm.kernels.jit import Function, Value, inline
 from ebm.kernels.layout import (
     ENERGY_ROWS,
     FIRST,
@@ -19,11 +20,13 @@ from ebm.kernels.layout import (
     WIDTH,
     Buffers,
     Schedule,
+    Site,
     Wiring,
     site_of,
     sweep_beta,
     sweep_key,
 )
+from ebm.kernels.primitives import cast, gather, where
 from ebm.kernels.updates import Variant, visitor
 
 if TYPE_CHECKING:
@@ -34,6 +37,25 @@ THREADS = 256
 MAX_THREADS = 1024
 """A block this large leaves each thread 64 registers, which only the plainest update fits."""
 MAX_GRID_HEIGHT = 65_535
+BATCH = 4
+
+
+@inline
+def _sum_in_batches(wiring: Wiring, site: Site, row: int) -> Value:
+    """A batch has no branch in it, so its loads are all under way at once. Zeros fill up the last."""
+    at, last = gather(wiring.start, row), cast(gather(wiring.start, row + 1) - 1, int32)
+    dtype = wiring.weight.dtype
+    total = cast(0, dtype)
+    while at <= last:
+        for ahead in range(BATCH):
+            entry = min(cast(at + ahead, int32), last)
+            weight = where(entry == cast(at + ahead, int32), gather(wiring.weight, entry), cast(0, dtype))
+            total = cast(total + cast(read(site, gather(wiring.neighbour, entry)), dtype) * weight, dtype)
+        at = cast(at + BATCH, int32)
+    return total
+
+
+_BATCHED = Access("batched", _sum_in_batches, write)
 
 
 def _unit_counts(segments: Segments) -> list[int]:
@@ -42,7 +64,7 @@ def _unit_counts(segments: Segments) -> list[int]:
 
 @functools.cache
 def _block_kernel(variant: Variant) -> Kernel:
-    visit = visitor(variant, RECOMPUTED)
+    visit = visitor(variant, _BATCHED)
 
     def sweep_blocks(wiring: Wiring, chains: Buffers, segments: Any, schedule: Schedule) -> None:
         chain = cuda.blockIdx.x * chains.lanes + cuda.threadIdx.x
@@ -83,7 +105,7 @@ class Blocks(Loop):
         launch(kernel, -(-chains.n_chains // self.lanes), shape, 0, *arguments)
 
     def pairwise_energies(self, chains: Chains) -> Array:
-        return energies(chains, RECOMPUTED, chains.plan.sides[0], 0.5)
+        return energies(chains, _BATCHED, chains.plan.sides[0], 0.5)
 
 
 @functools.cache
@@ -128,7 +150,7 @@ class Colours(Blocks):
         recording: Recording,
     ) -> None:
         for sweep in range(schedule.n_sweeps):
-            update_segments(chains, variant, RECOMPUTED, segments[0], schedule.only(sweep))
+            update_segments(chains, variant, _BATCHED, segments[0], schedule.only(sweep))
 
 
 @functools.cache
