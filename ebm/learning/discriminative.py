@@ -1,0 +1,114 @@
+"""The exact gradient of log p(label | inputs), with a share of contrastive divergence."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ebm.graph.checks import Array
+from ebm.graph.model import Model
+from ebm.graph.units import Binary, Categorical
+from ebm.kernels import discrimination, learning
+from ebm.kernels.chains import Chains
+from ebm.kernels.layout import PADDING, Window, padded
+from ebm.kernels.weights import Dense
+from ebm.learning.ascent import Ascent
+from ebm.learning.phases import Phases
+from ebm.samplers.conditional import Discriminative
+
+SIGMOID_WORK = 32
+"""In multiplications."""
+
+
+class DiscriminativePhases(Phases):
+    """Steps of `Discriminative`."""
+
+    def __init__(self, ascent: Ascent, method: Discriminative, batch_size: int, seed: int) -> None:
+        super().__init__(ascent, method, batch_size, batch_size, seed)
+        plan, model, device, real = self.plan, self.plan.model, ascent.device, ascent.real
+        unit, n_classes = model.index(method.label), _count_classes(model, method)
+        is_restricted = plan.storage == "layers" and self.uses_means and not ascent.host_terms
+        if not is_restricted or any(g.hidden and g.units != Binary() for g in model.groups.values()):
+            raise ValueError(
+                "Discriminative needs a restricted machine with binary hidden units. "
+                "For any other model, use ebm.Conditional(given=inputs)."
+            )
+        self.generative, self.column = method.generative, np.count_nonzero(~model.hidden[:unit])
+        hidden, first_class = plan.sides[1], int(plan.first_row[unit])
+        self.cases = discrimination.Labelled(
+            Window(self.positive.buffers.sums, hidden.start, plan.n_rows),
+            device.zeros(batch_size, np.int64),
+            device.zeros(batch_size * n_classes, real),
+            *(first_class, n_classes, hidden.start, len(hidden)),
+        )
+        n_states = batch_size * (2 if self.generative else 1)
+        features = np.zeros((padded(n_states + n_classes), plan.n_rows), real)
+        features[n_states + np.arange(n_classes), first_class + np.arange(n_classes)] = 1
+        self.batch = self.batch._replace(
+            features=Window(device.upload(features.ravel()), 0, plan.n_rows),
+            transposed=Window(device.zeros(features.size, real), 0, len(features)),
+            n_states=n_states,
+        )
+
+    def _can_fuse(self) -> bool:
+        return False
+
+    def take_steps(self, rows: Array, rates: Array) -> None:
+        if np.count_nonzero(np.isnan(rows)) > np.count_nonzero(np.isnan(rows[:, self.column])):
+            raise ValueError("Discriminative needs every input; fill in the missing ones first")
+        truth = np.full(len(rates) * self.batch_size, -1)
+        truth[: len(rows)] = np.nan_to_num(rows[:, self.column], nan=-1)
+        self._truths = iter(truth.reshape(len(rates), -1))
+        self._share = self.ascent.real(1 / min(len(rows), self.batch_size))
+        super().take_steps(rows, rates)
+
+    def _release(self, positive: Chains) -> None:
+        if self.generative:
+            super()._release(positive)
+
+    def _climb(self, positive: Chains, rate: float) -> None:
+        plan, device, batch, ascent = self.plan, self.plan.device, self.batch, self.ascent
+        for first, chains in zip(
+            range(0, batch.n_states, self.batch_size), (positive, self.means), strict=False
+        ):
+            features = batch.features.shifted(rows=first)
+            device.for_each(learning.collect, range(self.batch_size), plan.n_rows, chains.buffers, features)
+        n_states = batch.n_states + self.cases.n_classes
+        device.transpose(batch.features, batch.transposed, n_states, plan.sides[1].start)
+        device.for_vectors(learning.tally, range(1), plan.n_rows, batch, ascent.rows)
+        weight = ascent.real(self.generative)
+        device.for_vectors(
+            discrimination.weigh, range(batch.n_states), plan.n_rows, batch, ascent.rows, weight
+        )
+        self._add_errors(positive)
+        assert isinstance(plan.weights, Dense)
+        sources, targets, _, pitch = plan.weights.forward
+        shared, shape = batch.features.shifted(columns=targets.start), (len(sources), n_states, len(targets))
+        device.product(batch.transposed, shared, Window(ascent.gradient, 0, pitch), shape)
+        ascent.climb(rate, [])
+
+    def _add_errors(self, positive: Chains) -> None:
+        device, wiring, rows = self.plan.device, self.plan.wiring, self.ascent.rows
+        cases = self.cases._replace(sums=self.cases.sums._replace(array=positive.buffers.sums))
+        device.overwrite(cases.truth, next(self._truths))
+
+        def score(first: int, stop: int) -> None:
+            device.for_vectors(discrimination.score, range(first, stop), 1, wiring, cases)
+
+        def blame(first: int, stop: int) -> None:
+            arguments = wiring, cases, self.batch, rows
+            device.for_vectors(discrimination.blame_hidden, range(first, stop), PADDING, *arguments)
+
+        work = SIGMOID_WORK * cases.errors.size * cases.n_hidden
+        device.in_parts(score, cases.errors.size, work)
+        device.for_each(discrimination.compare, range(1), self.batch_size, cases, self._share)
+        device.in_parts(blame, padded(cases.n_hidden) // PADDING, work)
+        device.for_each(discrimination.blame_class, range(1), cases.n_classes, cases, rows)
+
+
+def _count_classes(model: Model, method: Discriminative) -> int:
+    group = list(model.groups.values())[model.group_of[model.index(method.label)]]
+    if group.hidden or not isinstance(group.units, Categorical):
+        raise ValueError(
+            f"The label must be a visible Categorical unit, but {method.label!r} is in {group!r}"
+        )
+    return group.units.k
