@@ -28,6 +28,7 @@ _HOMES = {
     "learning.optimizers": "SGD Adam",
     "models.machines": "RBM BoltzmannMachine",
     "optimize.minimize": "minimize",
+    "optimize.quadratic.population": "PopulationSearch",
     "optimize.search": "Interrupted",
     "optimize.solution": "Solution",
     "problems": "Answer Problem",

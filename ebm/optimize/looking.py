@@ -1,16 +1,19 @@
-"""Offer a search the best of some chains, paying for exact energies only where they may matter."""
+"""Offer a search good states, paying for exact energies only where they may matter."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from ebm.graph.checks import Array
+from ebm.graph.convert import change_of_values
+from ebm.graph.model import Model
 from ebm.kernels.chains import Chains
 from ebm.optimize.search import Search
 
 ROUNDING = 1e-6
 """A generous bound on the relative error of a kernel's energy."""
 NEAR_TIES = 4
+NEIGHBOUR_ROUNDS = 12
 
 
 def look(search: Search, chains: Chains, *, closely: bool = False) -> Array:
@@ -31,3 +34,26 @@ def look(search: Search, chains: Chains, *, closely: bool = False) -> Array:
         return energies
     search.offer(chains.model.energy(states), states)
     return energies
+
+
+def offer_neighbours(search: Search, model: Model, is_free: Array) -> None:
+    """Fill up the best states of a two-valued model with those that are a flip away, and so on."""
+    _, shift = change_of_values(model, low=-1)
+    expanded: set[bytes] = set()
+    for _ in range(NEIGHBOUR_ROUNDS):
+        fresh = [(energy, state) for energy, state in search.best if state.tobytes() not in expanded]
+        if not fresh:
+            return
+        energies, states = map(np.array, zip(*fresh, strict=True))
+        expanded.update(state.tobytes() for state in states)
+        flipped = (2 * shift - states).astype(states.dtype)
+        after = energies[:, None] - model.local_fields(states) * (flipped - states)
+        after[:, ~is_free] = np.inf
+        # Several flips lead to each state, and some lead back, so more are tried than are kept.
+        cheapest = np.argsort(after, axis=None, kind="stable")[: 4 * search.n_best]
+        rows, units = np.unravel_index(cheapest[after.flat[cheapest] < search.threshold], after.shape)
+        neighbours = states[rows]
+        neighbours[np.arange(rows.size), units] = flipped[rows, units]
+        search.offer(model.energy(neighbours), neighbours)
+        if search.remaining < 0 and len(search.best) == search.n_best:
+            return

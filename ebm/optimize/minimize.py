@@ -8,26 +8,20 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from ebm.graph.checks import whole_number
-from ebm.graph.factors import CompiledFunction, Tabular
 from ebm.graph.model import Model
-from ebm.graph.states import as_clamp
-from ebm.graph.support import require_normalisable
-from ebm.inference.sampling import require_model
-from ebm.kernels.chains import Chains
+from ebm.graph.states import as_clamp, as_states
+from ebm.inference.arguments import require_model
+from ebm.kernels.cpu.device import Cpu
 from ebm.kernels.device import open_device
 from ebm.kernels.pacing import progress_bar
-from ebm.kernels.plan import Plan
-from ebm.kernels.rules import FORBIDDEN
-from ebm.kernels.seeds import resolve_seed, stream
-from ebm.optimize.looking import look
-from ebm.optimize.runs import run_for_sweeps, run_for_time, run_to_target
+from ebm.kernels.seeds import resolve_seed
+from ebm.optimize.annealing import Annealing
+from ebm.optimize.quadratic.population import Evolution, PopulationSearch
+from ebm.optimize.quadratic.translate import is_quadratic
 from ebm.optimize.search import Interrupted, Search, Status
 from ebm.optimize.solution import Solution
-from ebm.samplers.annealing import DEFAULT_SWEEPS, SimulatedAnnealing
+from ebm.samplers.annealing import SimulatedAnnealing
 from ebm.samplers.protocol import Sampler
-from ebm.samplers.temperatures import field_scales
-
-DEFAULT_CHAINS = 64
 
 
 @runtime_checkable
@@ -40,7 +34,7 @@ class Solvable(Protocol):
 def minimize(
     model: Model | Solvable,
     *,
-    sampler: Sampler | None = None,
+    sampler: Sampler | PopulationSearch | None = None,
     time_limit: float | None = None,
     target: float | None = None,
     n_chains: int | None = None,
@@ -53,11 +47,15 @@ def minimize(
     device: str = "cpu",
     progress: bool | None = None,
 ) -> Any:
-    """Search for the state of lowest energy, by annealing.
+    """Search for the state of lowest energy.
 
-    The search fills `time_limit` seconds, or without one takes the annealer's number of sweeps.
-    It ends early at an energy of `target` or less. Any other `sampler` is annealed on the default
-    schedule. Ctrl-C raises `Interrupted`, whose `best` is the result so far.
+    The search fills `time_limit` seconds, or without one takes about 1,000 sweeps. It ends early
+    at an energy of `target` or less, or when `callback(status)` returns True. The result is never
+    worse than `start`, and keeps the units in `clamp` as they are.
+
+    The default is `PopulationSearch` where that applies, and else `SimulatedAnnealing`. Any other
+    `sampler` is annealed on the default schedule.
+    Ctrl-C raises `Interrupted`, whose `best` is the result so far.
 
     >>> best = minimize(Model.from_ising({"a": 2}, {("a", "b"): -1}, offset=10))
     >>> best.state, best.energy
@@ -80,29 +78,31 @@ def minimize(
         )
     search = Search(time_limit=time_limit, target=target, n_best=n_best, callback=callback)
     require_model(model)
-    annealer = SimulatedAnnealing() if sampler is None else sampler
-    if not isinstance(annealer, SimulatedAnnealing):
-        annealer = SimulatedAnnealing(sampler=annealer)
-    fixed, seed = as_clamp(model, clamp), resolve_seed(seed)
+    fixed, seed, place = as_clamp(model, clamp), resolve_seed(seed), open_device(device, n_threads)
     if fixed.ndim != 1:
         raise ValueError("minimize takes one value for each clamped unit, not a batch")
-    require_normalisable(model, np.isnan(fixed))
-    if n_chains is None:
-        n_chains = len(start) if np.ndim(start) == 2 and len(start) > 1 else DEFAULT_CHAINS
-    n_chains, cooling = whole_number("n_chains", n_chains), annealer.cooling(model)
-    plan = Plan(
-        model,
-        open_device(device, n_threads),
-        n_chains,
-        clamped=~np.isnan(fixed),
-        beta=cooling.coldest_finite_beta,
-        penalty=_penalty(model),
+    n_chains = None if n_chains is None else whole_number("n_chains", n_chains)
+    starts = (
+        np.zeros((0, model.n_units)) if start is None else np.atleast_2d(as_states(model, start, "start"))
     )
-    chains = Chains(plan, n_chains, stream(seed), fixed)
+    can_evolve = isinstance(place, Cpu) and is_quadratic(model)
+    if sampler is None:
+        sampler = PopulationSearch() if can_evolve else SimulatedAnnealing()
+    method: Evolution | Annealing
+    if not isinstance(sampler, PopulationSearch):
+        method = Annealing(
+            sampler, search, model, fixed, n_chains or (len(starts) if len(starts) > 1 else None), seed, place
+        )
+    elif isinstance(place, Cpu) and can_evolve:
+        method = Evolution(sampler, search, model, fixed, n_chains, seed, place)
+    else:
+        raise ValueError(
+            'PopulationSearch needs device="cpu", and binary or spin units without factors; '
+            "SimulatedAnnealing takes any model on either device"
+        )
 
     def solution(stop_reason: str) -> Solution:
-        chain_energies = look(search, chains, closely=True)
-        plan.forbidding_function()
+        chain_energies = method.finish()
         energies, states = map(np.array, zip(*search.best, strict=True))
         return Solution(
             state=dict(zip(model.labels, states[0].tolist(), strict=True)),
@@ -113,32 +113,18 @@ def minimize(
             trace=np.array(search.trace).reshape(-1, 2),
             stop_reason="target" if search.stop_reason == "target" else stop_reason,
             seed=seed,
-            sampler=annealer,
-            n_chains=n_chains,
+            sampler=method.sampler,
+            n_chains=method.n_chains,
             seconds=search.watch.seconds,
             compile_seconds=search.watch.compile_seconds,
         )
 
     with progress_bar("Annealing", progress) as search.show:
-        if start is not None:
-            chains.states = start
-            look(search, chains)
         try:
-            if annealer.n_sweeps or time_limit is None:
-                run_for_sweeps(search, chains, annealer.sampler, cooling, annealer.n_sweeps or DEFAULT_SWEEPS)
-            else:
-                (run_for_time if target is None else run_to_target)(search, chains, annealer.sampler, cooling)
+            is_cut_short = method.run(starts)
         except KeyboardInterrupt:
             raise Interrupted(solution("interrupt")) from None
-    best = solution(search.stop_reason or "finished")
+    best = solution(search.stop_reason or ("time_limit" if is_cut_short else "finished"))
     if best.energy == np.inf:
         raise ValueError("Every state that the search found is forbidden by a factor; there may be no other")
     return best
-
-
-def _penalty(model: Model) -> float:
-    """Forbidden states are passable while it is hot, since they may be the only way between allowed ones."""
-    if not model.parts(CompiledFunction) and not any(np.isinf(f.table).any() for f in model.parts(Tabular)):
-        return FORBIDDEN
-    highest = max((np.ma.masked_invalid(f.table).filled(0).max() for f in model.parts(Tabular)), default=0.0)
-    return float(max(highest, 0.0) + 4 * (field_scales(model).max() or 1.0))

@@ -1,20 +1,83 @@
-"""Annealing runs of a given number of sweeps, or of a given time."""
+"""Search by annealing chains, for any model on any device."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from ebm.graph.checks import Array
+from ebm.graph.factors import CompiledFunction, Tabular
+from ebm.graph.model import Model
+from ebm.graph.support import require_normalisable
 from ebm.kernels.chains import Chains
+from ebm.kernels.device import Device
 from ebm.kernels.pacing import Pacer
+from ebm.kernels.plan import Plan
+from ebm.kernels.rules import FORBIDDEN
+from ebm.kernels.seeds import stream
 from ebm.optimize.looking import look
 from ebm.optimize.search import Search
-from ebm.samplers.annealing import MAX_DESCENT, Cooling
+from ebm.samplers.annealing import DEFAULT_SWEEPS, MAX_DESCENT, Cooling, SimulatedAnnealing
 from ebm.samplers.protocol import Sampler, advance
+from ebm.samplers.temperatures import field_scales
 
 LOOK_SWEEPS, LOOK_WORK = 64, 1e8
 """Looks at the chains are at least this many sweeps, and this much work, apart."""
 STEPS_PER_RUN = 50
 FIRST_RESTART = 100
+DEFAULT_CHAINS = {"cpu": 64, "cuda": 1024}
+
+
+class Annealing:
+    """One run of `sampler`, or of the default schedule around it if it is no annealer."""
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        search: Search,
+        model: Model,
+        clamp: Array,
+        n_chains: int | None,
+        seed: int,
+        device: Device,
+    ) -> None:
+        self.sampler = (
+            sampler if isinstance(sampler, SimulatedAnnealing) else SimulatedAnnealing(sampler=sampler)
+        )
+        require_normalisable(model, np.isnan(clamp))
+        self.search, self.cooling = search, self.sampler.cooling(model)
+        self.n_chains = n_chains or DEFAULT_CHAINS[device.name]
+        beta, clamped = self.cooling.coldest_finite_beta, ~np.isnan(clamp)
+        plan = Plan(
+            model, device, self.n_chains, clamped=clamped, beta=beta, penalty=_penalty(model), ends_cold=True
+        )
+        self.chains = Chains(plan, self.n_chains, stream(seed), clamp)
+
+    def run(self, starts: Array) -> bool:
+        """Search, with some states of the model to start from. Returns whether the clock ended it."""
+        search, n_sweeps = self.search, self.sampler.n_sweeps
+        if len(starts):
+            self.chains.states = starts
+            look(search, self.chains)
+        arguments = search, self.chains, self.sampler.sampler, self.cooling
+        if n_sweeps or search.time_limit == np.inf:
+            run_for_sweeps(*arguments, n_sweeps or DEFAULT_SWEEPS)
+            return False
+        (run_for_time if search.target == -np.inf else run_to_target)(*arguments)
+        return True
+
+    def finish(self) -> Array:
+        """Offer the last states, and return each chain's energy."""
+        energies = look(self.search, self.chains, closely=True)
+        self.chains.plan.forbidding_function()
+        return energies
+
+
+def _penalty(model: Model) -> float:
+    """Forbidden states are passable while it is hot, since they may be the only way between allowed ones."""
+    if not model.parts(CompiledFunction) and not any(np.isinf(f.table).any() for f in model.parts(Tabular)):
+        return FORBIDDEN
+    highest = max((np.ma.masked_invalid(f.table).filled(0).max() for f in model.parts(Tabular)), default=0.0)
+    return float(max(highest, 0.0) + 4 * (field_scales(model).max() or 1.0))
 
 
 def run_for_sweeps(search: Search, chains: Chains, sampler: Sampler, cooling: Cooling, n_sweeps: int) -> None:

@@ -1,0 +1,1 @@
+"""The default search for models of binary and spin units without factors."""

@@ -1,0 +1,68 @@
+"""Combine good states into a better one (after Houdayer and Martin's genetic renormalisation, 1999).
+
+Where a few states agree on how neighbouring spins lie, those spins are tied into one piece. The
+pieces form a far smaller glass, in which one flip moves a whole piece, and which is solved in turn.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ebm.graph.checks import Array
+from ebm.kernels.cpu.device import Cpu
+from ebm.kernels.glass.graph import Glass, contract, eliminate, energy, pieces, restore
+from ebm.optimize.quadratic.replicas import QUENCH, Landscape, Packed, random_words
+
+LEAST_ELIMINATED = 0.02
+SHRINKAGE = 0.3
+"""As many states are merged at once as leave at most this share of the spins."""
+INNER_SWEEPS, INNER_STATES, SMALL = 100, 8, 60
+
+
+def lane(words: Array, number: int) -> Array:
+    return (words >> np.uint32(number)) & np.uint32(1)
+
+
+def merge(
+    glass: Glass,
+    best: Array,
+    words: Array,
+    lanes: list[int],
+    rng: np.random.Generator,
+    go_on: Callable[[], bool],
+) -> Array:
+    """A state at least as good as `best`, with whatever the `lanes` of `words` do better."""
+    count, most = 4, SHRINKAGE * glass.n_spins
+    while lanes and go_on():
+        mask = np.uint32(sum(1 << number for number in lanes[:count]))
+        label, n_pieces = pieces(glass, (words ^ -best) & mask)
+        if n_pieces > most and count > 1:
+            count = count * 2 // 3
+            continue
+        lanes = lanes[count:]
+        if n_pieces < most / 2:
+            count += max(1, count // 2)
+        if 1 < n_pieces < glass.n_spins:
+            small = contract(glass, label, n_pieces, best)
+            kept = _solve(small, rng, go_on)
+            if energy(small, kept) <= energy(small, np.ones_like(kept)):
+                best = best ^ (1 - kept)[label]
+    return best
+
+
+def _solve(glass: Glass, rng: np.random.Generator, go_on: Callable[[], bool]) -> Array:
+    core, rounds = eliminate(glass, LEAST_ELIMINATED)
+    if not core.weight.size:
+        return restore(rounds, np.ones(core.n_spins, np.uint32))
+    landscape = Landscape(core)
+    replicas = Packed(landscape, random_words(1, core.n_spins, rng), Cpu(1))
+    replicas.sweep(
+        np.r_[landscape.betas(np.arange(INNER_SWEEPS) / INNER_SWEEPS), landscape.cold * QUENCH], rng
+    )
+    [words], (first, *others) = replicas.words, replicas.energies().argsort(kind="stable").tolist()
+    best = lane(words, first)
+    if core.n_spins > SMALL:
+        best = merge(core, best, words, others[:INNER_STATES], rng, go_on)
+    return restore(rounds, best)
