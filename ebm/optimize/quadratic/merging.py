@@ -21,10 +21,6 @@ SHRINKAGE = 0.3
 INNER_SWEEPS, INNER_STATES, SMALL = 100, 8, 60
 
 
-def lane(words: Array, number: int) -> Array:
-    return (words >> np.uint32(number)) & np.uint32(1)
-
-
 def merge(
     glass: Glass,
     best: Array,
@@ -34,16 +30,18 @@ def merge(
     go_on: Callable[[], bool],
 ) -> Array:
     """A state at least as good as `best`, with whatever the `lanes` of `words` do better."""
-    count, most = 4, SHRINKAGE * glass.n_spins
+    count, most = 4, max(SHRINKAGE * glass.n_spins, min(SMALL, glass.n_spins - 1))
+    may_grow = True
     while lanes and go_on():
         mask = np.uint32(sum(1 << number for number in lanes[:count]))
         label, n_pieces = pieces(glass, (words ^ -best) & mask)
         if n_pieces > most and count > 1:
-            count = count * 2 // 3
+            count, may_grow = count * 2 // 3, False
+            continue
+        if n_pieces < most / 2 and count < len(lanes) and may_grow:
+            count *= 2
             continue
         lanes = lanes[count:]
-        if n_pieces < most / 2:
-            count += max(1, count // 2)
         if 1 < n_pieces < glass.n_spins:
             small = contract(glass, label, n_pieces, best)
             kept = _solve(small, rng, go_on)
@@ -61,8 +59,8 @@ def _solve(glass: Glass, rng: np.random.Generator, go_on: Callable[[], bool]) ->
     replicas.sweep(
         np.r_[landscape.betas(np.arange(INNER_SWEEPS) / INNER_SWEEPS), landscape.cold * QUENCH], rng
     )
-    [words], (first, *others) = replicas.words, replicas.energies().argsort(kind="stable").tolist()
-    best = lane(words, first)
+    first, *others = replicas.precise_energies().argsort(kind="stable").tolist()
+    best = replicas.state(first)
     if core.n_spins > SMALL:
-        best = merge(core, best, words, others[:INNER_STATES], rng, go_on)
+        best = merge(core, best, replicas.words[0], others[:INNER_STATES], rng, go_on)
     return restore(rounds, best)

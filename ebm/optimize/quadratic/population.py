@@ -14,7 +14,7 @@ from ebm.kernels.cpu.device import Cpu
 from ebm.kernels.glass.graph import eliminate, energy, restore, restrict
 from ebm.kernels.glass.sweeps import REPLICAS
 from ebm.optimize.looking import offer_neighbours
-from ebm.optimize.quadratic.merging import LEAST_ELIMINATED, lane, merge
+from ebm.optimize.quadratic.merging import LEAST_ELIMINATED, merge
 from ebm.optimize.quadratic.replicas import QUENCH, Fielded, Landscape, Packed, random_words, resample
 from ebm.optimize.quadratic.translate import Translation
 from ebm.optimize.search import Search
@@ -152,13 +152,11 @@ class Evolution:
             n_sweeps = n_sweeps * REPLICAS // count
         self._anneal(replicas, n_sweeps, pressure)
         began, packed = self.search.watch.seconds, replicas.packed()
-        energies = packed.energies() / self.landscape.scale
+        energies = packed.precise_energies()
         order = energies.argsort(kind="stable")
-        champion = lane(packed.words[order[0] // REPLICAS], order[0] % REPLICAS)
+        champion = packed.state(order[0])
         if self.search.n_best > 1:
-            self._offer(
-                [lane(packed.words[r // REPLICAS], r % REPLICAS) for r in order[: self.search.n_best]]
-            )
+            self._offer([packed.state(r) for r in order[: self.search.n_best]])
         if self.merges:
             if self.best_energy == math.inf or self.search.target > -math.inf:
                 self._consider(champion, remember=False)

@@ -10,10 +10,11 @@ import numpy as np
 from ebm.graph.checks import Array
 from ebm.kernels.cpu.device import Cpu
 from ebm.kernels.glass import sweeps
-from ebm.kernels.glass.graph import Glass
+from ebm.kernels.glass.graph import Glass, energy
 from ebm.kernels.glass.sweeps import REPLICAS
 from ebm.kernels.layout import padded
 from ebm.kernels.precision import MAX_SPREAD, SAMPLE
+from ebm.optimize.looking import ROUNDING
 
 HOT, COLD, LOOSE = 0.9, 4.0, 0.1
 """Beta runs from HOT over the typical field to COLD over the field of the LOOSE quantile of spins."""
@@ -36,6 +37,8 @@ class Landscape:
         typical = np.sqrt(np.mean(fields**2))
         self.scale = 1 / (typical * self.reach)
         self.hot, self.cold = HOT, max(HOT, COLD * typical / max(_low_quantile(fields), 1e-15))
+        self.has_short_weights = self.reach < 2**15 and not (np.rint(glass.weight) != glass.weight).any()
+        """Whether they are small whole numbers, so that different energies lie far apart."""
         is_wide = self.reach > MAX_SPREAD * _low_quantile(magnitudes[:: 1 + magnitudes.size // SAMPLE])
         self.rows = sweeps.arrange(glass, self.scale, np.float64 if is_wide else np.float32)
 
@@ -53,11 +56,8 @@ class Landscape:
             return None
         # Rounding may add a half to each weight.
         step = self.reach / (np.iinfo(np.int16).max - n / 2)
-        is_exact = (
-            self.reach < 2**15 and not (glass.weight[:SAMPLE] % 1).any() and not (glass.weight % 1).any()
-        )
         dtype: Any = np.int16
-        if is_exact:
+        if self.has_short_weights:
             step = 1.0
         elif not 0 < FINEST_STEP * step < np.abs(glass.weight[:: n + 1]).mean():
             step, dtype = 1 / self.scale, np.float32
@@ -80,6 +80,7 @@ class Packed:
 
     def __init__(self, landscape: Landscape, words: Array, cpu: Cpu) -> None:
         self.rows, self.words, self.cpu, self.n_replicas = landscape.rows, words, cpu, len(words) * REPLICAS
+        self.landscape = landscape
         self.seconds = len(words) * (
             SECONDS_PER_SPIN * words.shape[1] + SECONDS_PER_WEIGHT * self.rows.weight.size
         )
@@ -99,6 +100,17 @@ class Packed:
         for words, out in zip(self.words, energies, strict=True):
             sweeps.energies(self.rows, words, out)
         return energies.ravel()
+
+    def precise_energies(self) -> Array:
+        """In the glass's own units, and in float64 for the replicas that rounding could have put first."""
+        energies = self.energies() / self.landscape.scale
+        contenders = np.flatnonzero(energies <= energies.min() + ROUNDING * abs(energies.min()))
+        if not self.landscape.has_short_weights:
+            energies[contenders] = [energy(self.landscape.glass, self.state(r)) for r in contenders]
+        return energies
+
+    def state(self, replica: int) -> Array:
+        return (self.words[replica // REPLICAS] >> np.uint32(replica % REPLICAS)) & np.uint32(1)
 
     def select(self, sources: Array) -> None:
         """Let each replica become a copy of the one that `sources` names."""
