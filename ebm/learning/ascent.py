@@ -18,7 +18,6 @@ from ebm.kernels.layout import Window
 from ebm.kernels.learning import Averages, Learner, Pace, Rows
 from ebm.kernels.plan import Plan
 from ebm.kernels.weights import Dense
-from ebm.learning.optimizers import Adam
 from ebm.learning.settings import Settings
 from ebm.learning.start import Frame
 
@@ -55,14 +54,13 @@ class Ascent:
         )
         self._gradient: Any = None
 
-        optimizer = settings.optimizer
-        memory, epsilon = (optimizer.memory, optimizer.epsilon) if isinstance(optimizer, Adam) else (0, 0)
-        numbers = optimizer.momentum, memory, epsilon, settings.sparsity or 0
+        momentum, memory, epsilon = settings.optimizer.constants
+        numbers = momentum, memory, epsilon, settings.sparsity or 0
         self._host_pace = Pace._make([*map(float, numbers), np.zeros(1)])
 
         def averages(size: int, zeros: Any = self.device.zeros, dtype: Any = self.real) -> Averages:
             return Averages(
-                *(zeros(size * (setting > 0), dtype) for setting in (optimizer.momentum, epsilon))
+                *(zeros(size * (setting > 0), dtype) for setting in (momentum, epsilon))
             )
 
         self.host_averages = [

@@ -26,7 +26,12 @@ class SGD:
     momentum: float = 0.0
 
     def __post_init__(self) -> None:
-        _require_fraction("momentum", self.momentum)
+        require_fraction("momentum", self.momentum)
+
+    @property
+    def constants(self) -> tuple[float, float, float]:
+        """The momentum, memory and epsilon of the one rule that serves both optimisers."""
+        return self.momentum, 0.0, 0.0
 
     def corrections(self, updates: Array) -> Array:
         return np.ones(len(updates))
@@ -45,10 +50,14 @@ class Adam:
     epsilon: float = 1e-8
 
     def __post_init__(self) -> None:
-        _require_fraction("momentum", self.momentum)
-        _require_fraction("memory", self.memory)
+        require_fraction("momentum", self.momentum)
+        require_fraction("memory", self.memory)
         if non_negative("epsilon", self.epsilon) < 1e-12:
             raise ValueError(f"epsilon must be at least 1e-12, not {self.epsilon}")
+
+    @property
+    def constants(self) -> tuple[float, float, float]:
+        return self.momentum, self.memory, self.epsilon
 
     def corrections(self, updates: Array) -> Array:
         """What makes up for averages that start at zero, at each update from the first, number 1."""
@@ -58,7 +67,12 @@ class Adam:
 Optimizer: TypeAlias = SGD | Adam
 
 
-def _require_fraction(name: str, value: float) -> None:
+def require_optimizer(optimizer: object) -> None:
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"optimizer must be ebm.Adam() or ebm.SGD(), not {optimizer!r}")
+
+
+def require_fraction(name: str, value: float) -> None:
     if non_negative(name, value) >= 1:
         raise ValueError(f"{name} must be below 1, not {value}")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ebm.graph.checks import non_negative, whole_number
-from ebm.learning.optimizers import Adam, Optimizer
+from ebm.learning.optimizers import Adam, Optimizer, require_optimizer
 from ebm.samplers.contrastive import PCD, Contrastive
 from ebm.samplers.deterministic import Exact, PseudoLikelihood
 
@@ -32,8 +32,7 @@ class Settings:
                 "sampler must be ebm.CD(), ebm.PCD(), ebm.Exact(), ebm.PseudoLikelihood(), "
                 f"or have a method advance(chains, betas); got {self.sampler!r}"
             )
-        if not isinstance(self.optimizer, Optimizer):
-            raise TypeError(f"optimizer must be ebm.Adam() or ebm.SGD(), not {self.optimizer!r}")
+        require_optimizer(self.optimizer)
         object.__setattr__(self, "batch_size", whole_number("batch_size", self.batch_size))
         if self.weight_decay is not None:
             non_negative("weight_decay", self.weight_decay)

@@ -17,9 +17,10 @@ from ebm.learning.data import is_stream
 from ebm.learning.greedy import fit_greedily, settings_by_layer
 from ebm.learning.history import History
 from ebm.learning.run import Store
-from ebm.models.deep import features
+from ebm.models.deep import features, unrolling
 from ebm.models.deep.features import LABEL
 from ebm.models.machines import BINARY, RBM
+from ebm.networks.network import Layer, Network
 
 
 def layer_sizes(sizes: Any) -> list[Any]:
@@ -180,6 +181,25 @@ class DBN(Stack):
         self.checked_labels([], 0)
         x = features.lifted(self.layers[:-1], data, n_threads=n_threads, device=device)
         return features.label_probabilities(self.top, x, n_threads=n_threads, device=device)
+
+    def classifier(self, n_classes: int) -> Network:
+        """A copy of the pass up, under a blank softmax layer. `ebm.fine_tune` trains it."""
+        shape = self.sizes[-1], whole_number("n_classes", n_classes, least=2)
+        return self._network([Layer(np.zeros(shape), np.zeros(shape[1]), "softmax")])
+
+    def regressor(self, n_outputs: int = 1) -> Network:
+        """A copy of the pass up, under a blank linear layer. `ebm.fine_tune` trains it."""
+        shape = self.sizes[-1], whole_number("n_outputs", n_outputs)
+        return self._network([Layer(np.zeros(shape), np.zeros(shape[1]), "linear")])
+
+    def autoencoder(self) -> Network:
+        """A copy of the pass up and then of the pass down. Gaussian top units give it a linear code."""
+        decoder = [unrolling.downward(rbm) for rbm in (self.top, *reversed(self.generators))]
+        return self._network(decoder, code_depth=len(self.layers))
+
+    def _network(self, head: list[Layer], code_depth: int | None = None) -> Network:
+        layers = [*map(unrolling.upward, self.layers), *head]
+        return Network(layers, inputs=unrolling.inputs_of(self.layers[0]), code_depth=code_depth)
 
     def __repr__(self) -> str:
         units = self.layers[0].groups["v"].units
