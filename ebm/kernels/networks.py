@@ -57,9 +57,13 @@ def softmax(row: int, _: int, values: Window, width: int) -> None:
 
 
 @inline
-def compare(row: int, j: int, like: Value, targets: Window, values: Window, errors: Window, share: float) -> None:
+def compare(
+    row: int, j: int, like: Value, targets: Window, values: Window, errors: Window, share: float
+) -> None:
     """The slope of the log-likelihood in the last fields. It is the same for each kind of output."""
-    error = load(targets.array, entry(targets, row, 0) + j, like) - load(values.array, entry(values, row, 0) + j, like)
+    error = load(targets.array, entry(targets, row, 0) + j, like) - load(
+        values.array, entry(values, row, 0) + j, like
+    )
     store(errors.array, entry(errors, row, 0) + j, error * share)
 
 
@@ -72,7 +76,15 @@ def through_sigmoid(row: int, j: int, like: Value, values: Window, errors: Windo
 
 @inline
 def climb(
-    row: int, j: int, like: Value, weights: Window, gradient: Any, pace: Pace, averages: Averages, bias_row: int, rate: float
+    row: int,
+    j: int,
+    like: Value,
+    weights: Window,
+    gradient: Any,
+    pace: Pace,
+    averages: Averages,
+    bias_row: int,
+    rate: float,
 ) -> None:
     at = entry(weights, row, 0) + j
     weight, slope = load(weights.array, at, like), load(gradient, at, like)

@@ -59,9 +59,7 @@ class Ascent:
         self._host_pace = Pace._make([*map(float, numbers), np.zeros(1)])
 
         def averages(size: int, zeros: Any = self.device.zeros, dtype: Any = self.real) -> Averages:
-            return Averages(
-                *(zeros(size * (setting > 0), dtype) for setting in (momentum, epsilon))
-            )
+            return Averages(*(zeros(size * (setting > 0), dtype) for setting in (momentum, epsilon)))
 
         self.host_averages = [
             averages(term.parameters.size, np.zeros, np.float64) for term in self.host_terms

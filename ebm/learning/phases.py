@@ -57,13 +57,25 @@ class Phases:
         self.negative = Chains(plan, n_chains, stream(seed, NEGATIVE))
         self.has_hidden, self.is_direct = bool(model.hidden.any()), hidden_are_independent(model)
         # A conditional mean has the same expectation as a draw, with less noise; factors need values.
-        self.uses_means = (
-            self.has_hidden
-            and self.is_direct
-            and not model.parts(Factor)
+        takes_means = (
+            not model.parts(Factor)
             and all(isinstance(term, BuiltIn) for term in model.terms)
             and all(isinstance(g.units, TwoValued) for g in model.groups.values() if g.hidden)
         )
+        self.uses_means = self.has_hidden and self.is_direct and takes_means
+        if method.mean_field and not takes_means:
+            raise ValueError(
+                "mean_field needs binary or spin hidden units, and no factors or terms of your own"
+            )
+        wanted = (
+            getattr(model, "prefers_mean_field", False) if method.mean_field is None else method.mean_field
+        )
+        self.blank = None
+        """Where mean field starts for every batch, if the positive phase uses it."""
+        if wanted and takes_means and not self.is_direct:
+            self.blank = Chains(plan, batch_size, stream(seed, POSITIVE))
+            lowest = [getattr(group.units, "low", 0) for group in model.groups.values()]
+            self.blank.states = np.take(lowest, model.group_of)
         self.means = Chains(plan, n_chains, stream(seed, NEGATIVE)) if self.uses_means else self.negative
         visible = np.flatnonzero(~model.hidden)
         self.columns = Units(*(device.upload(device.download(array)[visible]) for array in plan.units))
@@ -139,9 +151,13 @@ class Phases:
     def _clamp(self, values: Any, picks: Any, is_complete: bool) -> Chains:
         """The positive phase."""
         chains = self.positive if is_complete else self._pinnable()
+        blank = self.blank if is_complete else None
+        if blank:
+            chains.take(blank)
         chains.load(values, self.columns, picks)
         if not (is_complete and self.is_direct):
-            chains.sweep(GIBBS, np.broadcast_to(1.0, self.method.positive_sweeps), hidden_only=is_complete)
+            betas = np.broadcast_to(1.0, self.method.positive_sweeps)
+            chains.sweep(MEAN if blank else GIBBS, betas, hidden_only=is_complete)
         elif self.has_hidden:
             chains.sweep(MEAN if self.uses_means else GIBBS, ONE_SWEEP, hidden_only=True)
         return chains
@@ -155,7 +171,7 @@ class Phases:
         """The negative phase."""
         if not self.is_persistent:
             self.negative.take(positive)
-            if self.uses_means:
+            if self.uses_means or self.blank:
                 self.negative.sweep(GIBBS, ONE_SWEEP, hidden_only=True)
         advance(self.method.sampler, self.negative, np.broadcast_to(1.0, self.method.k))
         if self.uses_means:

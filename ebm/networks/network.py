@@ -38,7 +38,9 @@ class Network:
         self.layers = _checked([Layer(*layer) for layer in layers])
         self.inputs, sizes = inputs or real_columns("v", self.sizes[0]), self.sizes
         if self.inputs.n_features != sizes[0]:
-            raise ValueError(f"inputs has {self.inputs.n_features} units, but the first layer takes {sizes[0]}")
+            raise ValueError(
+                f"inputs has {self.inputs.n_features} units, but the first layer takes {sizes[0]}"
+            )
         self.code_depth = None if code_depth is None else whole_number("code_depth", code_depth)
         if self.code_depth and (self.code_depth >= len(self.layers) or sizes[0] != sizes[-1]):
             raise ValueError("An autoencoder needs layers after its code, and as many outputs as inputs")
@@ -109,6 +111,11 @@ def in_frames(layers: Sequence[Layer], inputs: tuple[Any, Any], outputs: tuple[A
     return framed
 
 
+def out_of_frames(layers: Sequence[Layer], *frames: tuple[Any, Any]) -> list[Layer]:
+    """The inverse of `in_frames`."""
+    return in_frames(layers, *((-centre / scale, 1 / scale) for centre, scale in frames))
+
+
 def shifted(rows: Array, centre: Any, scale: Any) -> Array:
     return rows if not np.any(centre) and np.all(scale == 1) else (rows - centre) / scale
 
@@ -133,11 +140,19 @@ def _checked(layers: list[Layer]) -> list[Layer]:
     for number, (weights, bias, activation) in enumerate(layers):
         matrix = finite_copy(f"The weights of layer {number}", weights)
         if matrix.ndim != 2 or not matrix.size:
-            raise ValueError(f"The weights of layer {number} must be (n_inputs, n_outputs), not {matrix.shape}")
+            raise ValueError(
+                f"The weights of layer {number} must be (n_inputs, n_outputs), not {matrix.shape}"
+            )
         if activation not in ("sigmoid", "linear", *["softmax"] * (number == len(layers) - 1)):
-            raise ValueError(f'An activation is "sigmoid", "linear" or, at the end, "softmax"; not {activation!r}')
-        checked.append(Layer(matrix, finite_copy(f"The bias of layer {number}", bias, matrix.shape[1:]), activation))
+            raise ValueError(
+                f'An activation is "sigmoid", "linear" or, at the end, "softmax"; not {activation!r}'
+            )
+        checked.append(
+            Layer(matrix, finite_copy(f"The bias of layer {number}", bias, matrix.shape[1:]), activation)
+        )
     for number, (lower, upper) in enumerate(itertools.pairwise(checked)):
         if lower.bias.size != len(upper.weights):
-            raise ValueError(f"Layer {number} gives {lower.bias.size} values, but the next takes {len(upper.weights)}")
+            raise ValueError(
+                f"Layer {number} gives {lower.bias.size} values, but the next takes {len(upper.weights)}"
+            )
     return checked

@@ -59,7 +59,9 @@ class Forward:
         """A copy of the parameters as they are now."""
         shapes = zip(self.weights, self.sizes, self.sizes[1:], strict=False)
         tables = (self._fetched(weights, n_in + 1, n_out).astype(float) for weights, n_in, n_out in shapes)
-        return [Layer(table[:-1], table[-1], kind) for table, kind in zip(tables, self.activations, strict=True)]
+        return [
+            Layer(table[:-1], table[-1], kind) for table, kind in zip(tables, self.activations, strict=True)
+        ]
 
     def forward(self, inputs: Window, n_rows: int, dropout: Sequence[tuple[float, Any]] = ()) -> None:
         """`dropout` has the share to keep, and a random key, for the inputs and each layer."""
@@ -110,7 +112,9 @@ class BackPropagation(Forward):
         numbers = map(float32, (momentum, memory, epsilon, 0))
         self.pace = Pace._make([*numbers, device.upload(np.array([weight_decay], float32))])
         self.averages = [
-            Averages(*(device.zeros(weights.array.size * (used > 0), float32) for used in (momentum, epsilon)))
+            Averages(
+                *(device.zeros(weights.array.size * (used > 0), float32) for used in (momentum, epsilon))
+            )
             for weights in self.weights
         ]
         self.gradient = device.zeros(max(weights.array.size for weights in self.weights), float32)
@@ -128,7 +132,9 @@ class BackPropagation(Forward):
         for step, rate in enumerate(rates):
             first = step * self.n_rows
             n_rows = min(self.n_rows, len(inputs) - first)
-            self.forward(x.shifted(rows=first), n_rows, list(zip(self.keeps, map(tuple, keys[step]), strict=True)))
+            self.forward(
+                x.shifted(rows=first), n_rows, list(zip(self.keeps, map(tuple, keys[step]), strict=True))
+            )
             self._backward(y.shifted(rows=first), n_rows, float32(rate * n_rows / self.n_rows))
             self.n_updates += 1
 

@@ -15,10 +15,17 @@ from ebm.kernels.jit import Stopwatch
 from ebm.kernels.pacing import progress_bar
 from ebm.kernels.seeds import resolve_seed, stream
 from ebm.learning.history import History
-from ebm.learning.optimizers import Adam, Optimizer, Schedule, as_schedule, require_fraction, require_optimizer
+from ebm.learning.optimizers import (
+    Adam,
+    Optimizer,
+    Schedule,
+    as_schedule,
+    require_fraction,
+    require_optimizer,
+)
 from ebm.learning.trainer import DivergenceError
 from ebm.networks.examples import Examples
-from ebm.networks.network import Layer, Network, in_frames
+from ebm.networks.network import Layer, Network, in_frames, out_of_frames
 from ebm.networks.passes import BackPropagation
 
 START, SHUFFLE, DROPOUT = range(3)
@@ -106,7 +113,11 @@ def fine_tune(
     if epochs is None:
         epochs = int(np.clip(UPDATES // n_batches, FEWEST_EPOCHS, MOST_EPOCHS))
     epochs = whole_number("epochs", epochs)
-    rate = default_rate(network, optimizer) if learning_rate is None else non_negative("learning_rate", learning_rate)
+    rate = (
+        default_rate(network, optimizer)
+        if learning_rate is None
+        else non_negative("learning_rate", learning_rate)
+    )
     passes = BackPropagation(
         _started(network.layers, examples, np.random.default_rng(stream(seed, START))),
         batch_size,
@@ -135,7 +146,9 @@ def fine_tune(
                 network.layers = _learned(passes, examples, epoch)
             measures = scores(itertools.islice(examples.runs(2 * batch_size, None), 1))
             measures += scores(held_out.runs(run_size, None)) if held_out else []
-            history.epochs.append(TuningEpoch(epoch, passes.n_updates, watch.seconds, float(rates[-1]), *measures))
+            history.epochs.append(
+                TuningEpoch(epoch, passes.n_updates, watch.seconds, float(rates[-1]), *measures)
+            )
             if held_out and history["validation_loss"].argmin() == epoch - 1:
                 history.best_epoch, best = epoch, network.layers
             if patience and epoch - (history.best_epoch or 0) >= patience:
@@ -187,4 +200,4 @@ def _learned(passes: BackPropagation, examples: Examples, epoch: int) -> list[La
             f"Fine-tuning diverged in epoch {epoch:,}: a parameter is no longer finite. "
             "The network keeps the parameters from before. Lower the learning_rate."
         )
-    return in_frames(layers, *((-centre / scale, 1 / scale) for centre, scale in examples.frames))
+    return out_of_frames(layers, *examples.frames)

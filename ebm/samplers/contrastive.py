@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ebm.graph.checks import whole_number
 from ebm.samplers.local import Gibbs
@@ -14,6 +14,7 @@ class Contrastive:
     k: int = 1
     sampler: Sampler = Gibbs()  # noqa: RUF009 (it is frozen)
     positive_sweeps: int = 10
+    mean_field: bool | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         require_sampler(self.sampler)
@@ -26,7 +27,8 @@ class CD(Contrastive):
     """Contrastive divergence: chains start at each batch of data and take `k` sweeps of `sampler`.
 
     Where hidden or missing units depend on each other, the positive phase samples them for
-    `positive_sweeps` Gibbs sweeps, with the data clamped.
+    `positive_sweeps` Gibbs sweeps, with the data clamped. With `mean_field`, which is the default
+    for a `DBM`, those sweeps set each hidden unit to its mean instead.
     """
 
 

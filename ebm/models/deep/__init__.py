@@ -1,5 +1,6 @@
-"""Stacks of RBMs: the deep belief network and the deep Boltzmann machine."""
+"""Stacks of layers: the deep belief network and the deep Boltzmann machine."""
 
 from ebm.models.deep.belief import DBN
+from ebm.models.deep.boltzmann import DBM
 
-__all__ = ["DBN"]
+__all__ = ["DBM", "DBN"]

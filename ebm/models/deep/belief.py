@@ -8,17 +8,23 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
-from ebm.graph.checks import Array, numeric, whole_number
+from ebm.graph.checks import Array, whole_number
+from ebm.graph.model import Model
 from ebm.graph.stack import Stack
 from ebm.graph.terms import Term
 from ebm.graph.units import Binary, Categorical, Gaussian, Unit
+from ebm.inference.samples import Samples
 from ebm.learning.data import is_stream
 from ebm.learning.greedy import fit_greedily, settings_by_layer
 from ebm.learning.history import History
 from ebm.learning.run import Store
-from ebm.models.deep import features, unrolling
+from ebm.models.deep import features, unrolling, wake_sleep
+from ebm.models.deep.bound import LowerBound, lower_bound
 from ebm.models.deep.features import LABEL
+from ebm.models.deep.generation import generate
+from ebm.models.deep.joint import joint_model
 from ebm.models.machines import BINARY, RBM
 from ebm.networks.network import Layer, Network
 
@@ -122,17 +128,12 @@ class DBN(Stack):
             raise ValueError("This DBN has been through up_down, whose work greedy training would undo")
         if isinstance(data, Iterator) and len(self.layers) > 1:
             raise ValueError("Each layer reads the data anew; pass a function that returns a new iterator")
-        if self.n_labels and labels is None:
-            raise ValueError("This DBN has a label unit, so it needs labels=; NaN stands for a missing one")
-        if labels is not None:
-            if is_stream(data):
-                raise ValueError("labels need the data as one table, and not as a stream")
-            labels = self.checked_labels(labels, np.shape(data)[0])
+        if is_stream(validation):
+            raise ValueError("The validation data must be one table, and not a stream")
+        labels = features.checked_labels(self.top, labels, data)
 
         def inputs(number: int) -> tuple[Any, Any]:
-            place = {
-                name: settings[number][name] for name in settings[number].keys() & {"n_threads", "device"}
-            }
+            place = features.place_of(settings[number])
             rows, held_out = (features.lifted(self.layers[:number], x, **place) for x in (data, validation))
             if number and held_out is not None:
                 # A likelihood is of states, and not of their means.
@@ -143,19 +144,6 @@ class DBN(Stack):
             return rows, held_out
 
         return fit_greedily(self, self.layers, inputs, settings, checkpoint, seed)
-
-    def checked_labels(self, labels: Any, n_rows: int) -> Array:
-        """A class, or NaN, for each of `n_rows` rows."""
-        if not self.n_labels:
-            raise ValueError("This DBN has no label unit; make it with n_labels=, or use its classifier()")
-        values = numeric("labels", labels)
-        if values.shape != (n_rows,):
-            raise ValueError(
-                f"labels must have an entry for each of {n_rows:,} rows, not shape {values.shape}"
-            )
-        if (wrong := values[~(np.isin(values, range(self.n_labels)) | np.isnan(values))]).size:
-            raise ValueError(f"labels must be whole numbers from 0 to {self.n_labels - 1}, not {wrong[0]}")
-        return values
 
     def transform(
         self,
@@ -178,9 +166,41 @@ class DBN(Stack):
 
     def predict_proba(self, data: Any, *, n_threads: int | None = None, device: str = "cpu") -> Array:
         """The top RBM's ``p(label | features)`` for each row of `data`: (n_rows, n_labels)."""
-        self.checked_labels([], 0)
-        x = features.lifted(self.layers[:-1], data, n_threads=n_threads, device=device)
-        return features.label_probabilities(self.top, x, n_threads=n_threads, device=device)
+        features.require_label_unit(self.top)
+        table = features.as_table(self.layers[0], data)
+        x = features.lifted(self.layers[:-1], table, n_threads=n_threads, device=device)
+        return softmax(features.label_scores(self.top, x, n_threads=n_threads, device=device), axis=1)
+
+    def sample(self, n_samples: int = 1000, **options: Any) -> Samples:
+        """Sample the top RBM with the `options` of `ebm.sample`, and draw each layer below given the last.
+
+        The states are those of `to_model`. ``clamp={"label": 3}`` generates one class, and
+        ``clamp={"label": range(10)}`` `n_samples` of each.
+        """
+        return generate(self.generators, self.top, n_samples, options)
+
+    def visible_means(self, samples: Samples) -> Array:
+        """The mean of the visible units given each sample's first hidden layer: an image without its noise."""
+        parents = samples[samples.model.groups["h1"]]
+        down = Network([unrolling.downward([*self.generators, self.top][0])])
+        return down.predict(parents.reshape(-1, self.sizes[1])).reshape(*parents.shape[:-1], -1)
+
+    def log_likelihood(self, data: Any, **options: Any) -> LowerBound:
+        """A variational lower bound on the mean of ``log p(v)`` over the rows of `data`, in nats.
+
+        A label unit is summed out. The `options` are those of `ebm.log_partition`, for the top RBM.
+        Where that needs AIS, the bound is as sure as its estimate.
+        """
+        return lower_bound(self.layers, self.generators, data, options)
+
+    def to_model(self) -> Model:
+        """An undirected model with exactly this joint distribution, and the top RBM's Z.
+
+        Its groups are "v", and the hidden "h1", "h2", ... and "label".
+        """
+        return joint_model(self.generators, self.top)
+
+    up_down = wake_sleep.up_down
 
     def classifier(self, n_classes: int) -> Network:
         """A copy of the pass up, under a blank softmax layer. `ebm.fine_tune` trains it."""

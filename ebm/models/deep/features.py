@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from ebm.graph.states import as_data, is_frame
 from ebm.inference.features import free_energy, transform
 from ebm.kernels.pacing import progress_bar
 from ebm.learning.data import is_stream
+from ebm.models.deep.unrolling import inputs_of
 from ebm.models.machines import RBM
 
 LABEL = "label"
@@ -22,10 +23,15 @@ CHUNK_ENTRIES = 1 << 23
 """Rows pass through all layers in chunks of about this many values, so that no layer is held whole."""
 
 
+def place_of(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a verb's options that say where it runs."""
+    return {name: options[name] for name in ("n_threads", "device") if name in options}
+
+
 def as_table(rbm: RBM, data: Any) -> Any:
     """`data` as something whose rows can be sliced, without a copy where it already is."""
     if is_frame(data):
-        return as_data(rbm, data, probabilities=True)
+        return as_data(inputs_of(rbm), data, probabilities=True)
     table = sp.csr_array(data) if sp.issparse(data) else numeric("data", data)
     if table.ndim != 2 or not table.shape[0]:
         as_data(rbm, table)
@@ -65,22 +71,44 @@ def lifted(layers: list[RBM], data: Any, **place: Any) -> Any:
     return upward(layers, data, **place)
 
 
+def require_label_unit(top: RBM) -> None:
+    if LABEL not in top.groups:
+        raise ValueError("This DBN has no label unit; make it with n_labels=, or use its classifier()")
+
+
+def checked_labels(top: RBM, labels: Any, data: Any) -> Array | None:
+    """A class, or NaN, for each row of `data`, if the top RBM has a label unit."""
+    if labels is None:
+        if LABEL in top.groups:
+            raise ValueError("This DBN has a label unit, so it needs labels=; NaN stands for a missing one")
+        return None
+    require_label_unit(top)
+    if is_stream(data):
+        raise ValueError("labels need the data as one table, and not as a stream")
+    values, n_rows, count = numeric("labels", labels), np.shape(data)[0], top.groups[LABEL].units.width
+    if values.shape != (n_rows,):
+        raise ValueError(f"labels must have an entry for each of {n_rows:,} rows, not shape {values.shape}")
+    if (wrong := values[~(np.isin(values, range(count)) | np.isnan(values))]).size:
+        raise ValueError(f"labels must be whole numbers from 0 to {count - 1}, not {wrong[0]}")
+    return values
+
+
 def with_labels(x: Any, labels: Any) -> Array:
     """The visible values of a top RBM: features, and then one label, or a label for each row."""
     x = x.toarray() if sp.issparse(x) else x
     return np.column_stack([x, np.broadcast_to(np.asarray(labels, np.float32), len(x))])
 
 
-def label_probabilities(top: RBM, x: Any, **place: Any) -> Array:
-    """The exact ``p(label | x)`` of a top RBM."""
+def label_scores(top: RBM, x: Any, **place: Any) -> Array:
+    """``log p(x, label) + log Z`` of a top RBM: (n_rows, n_labels)."""
     classes = range(top.groups[LABEL].units.width)
     energies = [free_energy(top, with_labels(x, label), progress=False, **place) for label in classes]
-    return softmax(-np.column_stack(energies), axis=1)
+    return -np.column_stack(energies)
 
 
 def _hidden_means(layer: RBM, x: Any, place: dict[str, Any]) -> Array:
     if LABEL not in layer.groups:
         return transform(layer, x, progress=False, **place)
-    shares = label_probabilities(layer, x, **place).T
+    shares = softmax(label_scores(layer, x, **place), axis=1).T
     means = (transform(layer, with_labels(x, label), progress=False, **place) for label in range(len(shares)))
     return sum(share[:, None] * mean for share, mean in zip(shares, means, strict=True))  # type: ignore[return-value]

@@ -1,0 +1,114 @@
+"""A variational lower bound on the likelihood of a deep belief network.
+
+``log p(v) >= <log p(v, h)>_q + entropy(q)``, where q has independent units with the means of the
+pass up. The top layer is summed out. A directed layer's log probability is linear in its children, so
+only its parents are averaged over: through all states of a small layer, and draws of a large one.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy.special import entr, logsumexp
+
+from ebm.graph.checks import Array
+from ebm.graph.states import as_data
+from ebm.graph.terms import row_chunks
+from ebm.inference.estimate import Estimate
+from ebm.inference.features import free_energy
+from ebm.inference.partition import log_partition
+from ebm.kernels.device import open_device
+from ebm.kernels.seeds import resolve_seed, stream
+from ebm.models.deep import features
+from ebm.models.deep.generation import downward_fields, require_plain
+from ebm.models.deep.joint import MOST_LISTED, all_states
+from ebm.models.machines import RBM
+
+DRAWS = 201
+"""Names their random stream."""
+ALL_DRAWS, FEWEST_DRAWS, MOST_DRAWS = 20_000, 4, 256
+"""Noise averages out over rows, so many rows need few draws each."""
+
+
+class LowerBound(Estimate):
+    """An `Estimate` of a lower bound. `method`, `ess`, `reverse` and `converged` are those of its log Z."""
+
+    @property
+    def exact(self) -> bool:
+        return False
+
+    def __str__(self) -> str:
+        text = f"{self.value:.3f} +- {self.stderr:.3f}, a variational lower bound; log Z by {self.method}"
+        return text + ", NOT converged" * (self.converged is False)
+
+
+def lower_bound(layers: list[RBM], generators: list[RBM], data: Any, options: dict[str, Any]) -> LowerBound:
+    """`options` are those of `ebm.log_partition`."""
+    require_plain(options, may_clamp=False)
+    rows, seed = as_data(layers[0], data), resolve_seed(options.pop("seed", None))
+    bound = _Bound(layers, generators, len(rows), seed, features.place_of(options))
+    width = max(bound.n_draws * max(rbm.n_units for rbm in layers), 1 << MOST_LISTED)
+    by_row, variances = np.hstack([bound.without_z(rows[some]) for some in row_chunks(len(rows), width)])
+    log_z = log_partition(layers[-1], seed=seed, **options)
+    return LowerBound(
+        float(by_row.mean() - log_z.value),
+        math.hypot(log_z.stderr, math.sqrt(variances.sum()) / len(rows)),
+        log_z.method,
+        log_z.ess,
+        None if log_z.reverse is None else float(by_row.mean() - log_z.reverse),
+        log_z.converged,
+        by_row - log_z.value,
+    )
+
+
+class _Bound:
+    def __init__(
+        self, layers: list[RBM], generators: list[RBM], n_rows: int, seed: int, place: dict[str, Any]
+    ) -> None:
+        self.layers, self.generators, self.place = layers, generators, place
+        device = open_device(place.get("device", "cpu"), place.get("n_threads"))
+        self.projections = [downward_fields(rbm, device) for rbm in generators]
+        self.n_draws = int(np.clip(ALL_DRAWS // n_rows, FEWEST_DRAWS, MOST_DRAWS))
+        self.rng = np.random.default_rng(stream(seed, DRAWS))
+
+    def without_z(self, rows: Array) -> Array:
+        """For each row, the bound plus log Z, and the variance of that estimate."""
+        result, children = np.zeros((2, len(rows))), rows.astype(np.float64)
+        if not self.generators:
+            result[0] = self._top_score(children)
+        for number, rbm in enumerate(self.generators):
+            parents = features.upward([self.layers[number]], children, **self.place).astype(np.float64)
+            result[0] += (entr(parents) + entr(1 - parents)).sum(axis=1)
+            result[0] -= rbm.groups["v"].units.energy(children).sum(axis=1)
+            result += self._average(number, children, parents)
+            children = parents
+        return result
+
+    def _average(self, number: int, children: Array, parents: Array) -> Array:
+        """The mean over a directed layer's parents of what depends on them, and its variance."""
+        n_rows, n_units = parents.shape
+        if n_units <= MOST_LISTED:
+            chances = np.ones((n_rows, 1))
+            for on in parents.T:
+                chances = (chances[:, :, None] * np.column_stack([1 - on, on])[:, None]).reshape(n_rows, -1)
+            fields, rest = self._terms(number, all_states(n_units))
+            return np.array([(chances * (children @ fields.T + rest)).sum(axis=1), np.zeros(n_rows)])
+        draws = self.rng.random((self.n_draws, n_rows, n_units)) < parents
+        fields, rest = self._terms(number, draws.reshape(-1, n_units))
+        scores = np.einsum("dri,ri->dr", fields.reshape(self.n_draws, n_rows, -1), children)
+        scores += rest.reshape(scores.shape)
+        return np.array([scores.mean(axis=0), scores.var(axis=0, ddof=1) / self.n_draws])
+
+    def _terms(self, number: int, parents: Array) -> tuple[Array, Array]:
+        """For some states of the parents: the children's fields, and the part of log p without children."""
+        fields = self.projections[number].fields(parents)
+        rest = -self.generators[number].groups["v"].units.log_normaliser(fields).sum(axis=1)
+        return fields, rest + self._top_score(parents) if number == len(self.generators) - 1 else rest
+
+    def _top_score(self, x: Array) -> Array:
+        top = self.layers[-1]
+        if features.LABEL in top.groups:
+            return logsumexp(features.label_scores(top, x, **self.place), axis=1)
+        return -free_energy(top, x, progress=False, **self.place)
