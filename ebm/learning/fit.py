@@ -27,6 +27,7 @@ from ebm.learning.settings import DEFAULT_BATCH, SPARSITY_COST, Settings
 from ebm.learning.trainer import DivergenceError as DivergenceError
 from ebm.learning.trainer import Trainer
 from ebm.learning.validation import Validation
+from ebm.samplers.conditional import Conditional, Discriminative
 from ebm.samplers.contrastive import PCD
 
 N_VALIDATIONS = 25
@@ -65,6 +66,7 @@ def fit(
     such batches. NaN is a missing value, and a binary unit may be given a probability.
 
     `sampler` is `CD`, `PCD`, `Exact` or `PseudoLikelihood`; any other sampler runs inside `PCD`.
+    `Conditional` and `Discriminative` learn some visible units given the others.
     `schedule` scales `learning_rate` over the run. `weight_decay` is an L2 penalty on weights, and
     `sparsity` a target for the mean activity of binary hidden units. With `initialise`, a model
     whose weights are all zero first gets biases from the data and small random hidden weights.
@@ -94,6 +96,11 @@ def fit(
     require_store(checkpoint)
     if validation is None and (patience, validate_every) != (None, None):
         raise ValueError("patience and validate_every need validation data")
+    if validation is not None and isinstance(sampler, Conditional | Discriminative):
+        raise ValueError(
+            f"validation scores the joint likelihood, which {type(sampler).__name__} does not raise; "
+            "score held-out rows in a callback instead"
+        )
 
     with _unchanged_on_error(model):
         rows = Dataset(model, data)

@@ -16,12 +16,15 @@ from ebm.kernels.device import Device
 from ebm.kernels.plan import Plan
 from ebm.kernels.structure import LAYER_DENSITY
 from ebm.learning.ascent import Ascent, presence
+from ebm.learning.conditional import ConditionalPhases
 from ebm.learning.data import Dataset
 from ebm.learning.defaults import default_decay
+from ebm.learning.discriminative import DiscriminativePhases
 from ebm.learning.formulas import Formula
 from ebm.learning.phases import Phases
 from ebm.learning.settings import Settings
 from ebm.learning.start import frame_of
+from ebm.samplers.conditional import Conditional, Discriminative
 from ebm.samplers.contrastive import PCD, Contrastive
 from ebm.samplers.protocol import moves_single_units
 
@@ -50,13 +53,21 @@ class Trainer:
         method = settings.sampler
         self.batch_size = min(settings.batch_size, data.n_rows) if data.is_repeatable else settings.batch_size
         n_chains = (method.n_chains or settings.batch_size) if isinstance(method, PCD) else self.batch_size
-        require_normalisable(model, np.ones(model.n_units, dtype=bool))
+        self._free = (
+            method.free_units(model) if isinstance(method, Conditional) else np.ones(model.n_units, bool)
+        )
+        require_normalisable(model, self._free)
         self.frame = frame_of(model, data)
         self.plan = _plan(model, device, n_chains)
         self.ascent = Ascent(self.plan, self.frame, settings)
         self.steps: Phases | Formula
         if isinstance(method, Contrastive):
             _require_free_to_move(model, method)
+        if isinstance(method, Conditional):
+            self.steps = ConditionalPhases(self.ascent, method, self.batch_size, data.mean, seed)
+        elif isinstance(method, Discriminative):
+            self.steps = DiscriminativePhases(self.ascent, method, self.batch_size, seed)
+        elif isinstance(method, Contrastive):
             self.steps = Phases(self.ascent, method, self.batch_size, n_chains, seed)
         else:
             self.steps = Formula(self.ascent, method, self.batch_size)
@@ -126,7 +137,7 @@ class Trainer:
         if max(leaps) > MAX_LEAP:
             return f"a parameter moved by {max(leaps):.3g}"
         try:
-            require_normalisable(self.model, np.ones(self.model.n_units, dtype=bool))
+            require_normalisable(self.model, self._free)
         except ValueError:
             return "the Gaussian units' weights outgrew what can be normalised"
         return None
