@@ -9,8 +9,9 @@ _HOMES = {
     "graph.terms": "Edges Term",
     "graph.units": "Binary Categorical Gaussian Spin Unit",
     "inference": "exact",
-    "inference.conditionals": "impute marginals",
-    "inference.estimate": "Estimate",
+    "inference.conditionals": "impute marginals Marginals",
+    "inference.diagnostics": "r_hat ess",
+    "inference.estimate": "Estimate ConvergenceWarning",
     "inference.features": "free_energy reconstruct transform",
     "inference.likelihood": "log_likelihood",
     "inference.mean_field": "mean_field",
@@ -32,12 +33,13 @@ _HOMES = {
     "optimize.search": "Interrupted",
     "optimize.solution": "Solution",
     "problems": "Answer Problem",
-    "": "problems plot applications",
+    "": "problems plot applications testing",
     "models.deep": "DBN DBM",
     "teaching.comparison": "compare",
     "teaching.tracing": "trace",
     "samplers.annealing": "SimulatedAnnealing",
     "samplers.blocks": "BlockGibbs",
+    "samplers.conditional": "Conditional Discriminative",
     "samplers.contrastive": "CD PCD",
     "samplers.deterministic": "Exact PseudoLikelihood",
     "samplers.local": "Gibbs Metropolis",
@@ -49,7 +51,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names.split():
-            if name in ("exact", "problems", "plot", "applications"):
+            if name in ("exact", "problems", "plot", "applications", "testing"):
                 return importlib.import_module(f"ebm.{home}.{name}".replace("..", "."))
             return getattr(importlib.import_module(f"ebm.{home}"), name)
     raise AttributeError(name)

@@ -116,6 +116,17 @@ def pieces(glass: Glass, pattern: Array) -> tuple[Array, int]:
     return label, _label_pieces(glass, pattern, label, np.empty_like(label))
 
 
+def strongest_ties(glass: Glass, state: Array) -> tuple[Array, int]:
+    """Number the sets that form when each spin joins the neighbour that holds it most firmly."""
+    owner = np.arange(glass.n_spins, dtype=np.int32).repeat(np.diff(glass.start))
+    hold = np.where(state[owner] == state[glass.neighbour], glass.weight, -glass.weight)
+    firmest = np.zeros(glass.n_spins)
+    np.maximum.at(firmest, owner, hold)
+    ties = np.flatnonzero(hold == firmest[owner])
+    forest = assemble(glass.n_spins, Pairs(owner[ties], glass.neighbour[ties], hold[ties]), ties.size)
+    return pieces(forest, np.zeros_like(state))
+
+
 @kernel
 def _pairs_between(glass: Glass, label: Array, state: Array, pairs: Pairs) -> int:
     count = 0

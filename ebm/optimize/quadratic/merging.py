@@ -12,7 +12,7 @@ import numpy as np
 
 from ebm.graph.checks import Array
 from ebm.kernels.cpu.device import Cpu
-from ebm.kernels.glass.graph import Glass, contract, eliminate, energy, pieces, restore
+from ebm.kernels.glass.graph import Glass, contract, eliminate, energy, pieces, restore, strongest_ties
 from ebm.optimize.quadratic.replicas import QUENCH, Landscape, Packed, random_words
 
 LEAST_ELIMINATED = 0.02
@@ -42,12 +42,30 @@ def merge(
             count *= 2
             continue
         lanes = lanes[count:]
-        if 1 < n_pieces < glass.n_spins:
-            small = contract(glass, label, n_pieces, best)
-            kept = _solve(small, rng, go_on)
-            if energy(small, kept) <= energy(small, np.ones_like(kept)):
-                best = best ^ (1 - kept)[label]
+        best = _move_pieces(glass, best, label, n_pieces, rng, go_on)
     return best
+
+
+def coarsen(landscape: Landscape, best: Array, rng: np.random.Generator, go_on: Callable[[], bool]) -> Array:
+    """Where weights differ vastly, strong ones freeze long before weak ones count. So tie spins by those."""
+    if not (landscape.is_uneven and go_on()):
+        return best
+    return _move_pieces(landscape.glass, best, *strongest_ties(landscape.glass, best), rng, go_on)
+
+
+def _move_pieces(
+    glass: Glass,
+    best: Array,
+    label: Array,
+    n_pieces: int,
+    rng: np.random.Generator,
+    go_on: Callable[[], bool],
+) -> Array:
+    if not 1 < n_pieces < glass.n_spins:
+        return best
+    small = contract(glass, label, n_pieces, best)
+    kept = _solve(small, rng, go_on)
+    return best ^ (1 - kept)[label] if energy(small, kept) <= energy(small, np.ones_like(kept)) else best
 
 
 def _solve(glass: Glass, rng: np.random.Generator, go_on: Callable[[], bool]) -> Array:
@@ -63,4 +81,4 @@ def _solve(glass: Glass, rng: np.random.Generator, go_on: Callable[[], bool]) ->
     best = replicas.state(first)
     if core.n_spins > SMALL:
         best = merge(core, best, replicas.words[0], others[:INNER_STATES], rng, go_on)
-    return restore(rounds, best)
+    return restore(rounds, coarsen(landscape, best, rng, go_on))

@@ -14,7 +14,7 @@ from ebm.kernels.cpu.device import Cpu
 from ebm.kernels.glass.graph import eliminate, energy, restore, restrict
 from ebm.kernels.glass.sweeps import REPLICAS
 from ebm.optimize.looking import offer_neighbours
-from ebm.optimize.quadratic.merging import LEAST_ELIMINATED, merge
+from ebm.optimize.quadratic.merging import LEAST_ELIMINATED, coarsen, merge
 from ebm.optimize.quadratic.replicas import QUENCH, Fielded, Landscape, Packed, random_words, resample
 from ebm.optimize.quadratic.translate import Translation
 from ebm.optimize.search import Search
@@ -163,6 +163,7 @@ class Evolution:
             for block in list(dict.fromkeys(order // REPLICAS))[:2]:
                 others = (order[order // REPLICAS == block] % REPLICAS).tolist()
                 champion = merge(self.core, champion, packed.words[block], others, self.rng, self._may_go_on)
+            champion = coarsen(self.landscape, champion, self.rng, self._may_go_on)
         gain = (energies.min() - energy(self.core, champion)) / (energies.std() + 1e-9 / self.landscape.scale)
         self._consider(champion)
         self.last_energies, self.closing_seconds = energies, self.search.watch.seconds - began

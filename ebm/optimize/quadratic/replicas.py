@@ -39,12 +39,13 @@ class Landscape:
         self.hot, self.cold = HOT, max(HOT, COLD * typical / max(_low_quantile(fields), 1e-15))
         self.has_short_weights = self.reach < 2**15 and not (np.rint(glass.weight) != glass.weight).any()
         """Whether they are small whole numbers, so that different energies lie far apart."""
+        self.is_uneven = self.cold > WIDE_RANGE * self.hot
         is_wide = self.reach > MAX_SPREAD * _low_quantile(magnitudes[:: 1 + magnitudes.size // SAMPLE])
         self.rows = sweeps.arrange(glass, self.scale, np.float64 if is_wide else np.float32)
 
     def betas(self, done: Array) -> Array:
         """Most is gained near the cold end, unless the fields' scales are far apart."""
-        if self.cold > WIDE_RANGE * self.hot:
+        if self.is_uneven:
             return self.hot * (self.cold / self.hot) ** done
         return self.hot + (self.cold - self.hot) * done
 
