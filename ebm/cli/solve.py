@@ -22,7 +22,16 @@ def solve(
     target: Annotated[float | None, typer.Option(help="Stop at this objective or a better one.")] = None,
     format: Annotated[
         str | None,
-        typer.Option(help="maxcut, bqp, qbsolv, qplib, col, clq, cnf, tsplib or uai. By default, by suffix."),
+        typer.Option(
+            help="maxcut, bqp, qbsolv, qplib, col, clq, cnf, tsplib or uai.", show_default="by suffix"
+        ),
+    ] = None,
+    maximize: Annotated[bool, typer.Option("--maximize", help="Maximise a bqp or qbsolv file.")] = False,
+    colors: Annotated[
+        int | None, typer.Option(help="Colour a graph with this many colours, not the fewest.", min=1)
+    ] = None,
+    export_qubo: Annotated[
+        Path | None, typer.Option(help="Also write the problem as a .qubo file, with its offset.")
     ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write the result to a .json or .csv file.")
@@ -35,33 +44,36 @@ def solve(
     """Solve a problem file: Max-Cut, QUBO, QPLIB, colouring, clique, SAT, TSP or UAI."""
     import ebm
     from ebm.io.formats import read_instance
+    from ebm.io.qbsolv import write_qbsolv
     from ebm.io.results import write_result
 
-    if output is not None:
-        require_output(output, file, suffixes=(".json", ".csv"))
+    require_output(output, file, suffixes=(".json", ".csv"))
+    require_output(export_qubo, file, output)
     began = time.perf_counter()
-    instance = read_instance(file, format)
+    instance = read_instance(file, format, maximize=maximize, colors=colors)
     read_seconds = time.perf_counter() - began
+    if export_qubo is not None:
+        write_qbsolv(export_qubo, instance.qubo, is_negated=instance.sense == "maximize")
     try:
         best = ebm.minimize(
             instance.model,
             time_limit=time_limit,
-            target=None if target is None else instance.objective(target),
+            target=None if target is None else instance.target(target),
             seed=seed,
             n_threads=n_threads,
             device=device,
         )
     except ebm.Interrupted as interrupt:
         best = interrupt.best
-    objective = instance.objective(best.energy)
+    objective, broken = instance.objective(best.energy), getattr(best, "broken", {})
     result = {
         "file": str(file),
         "format": instance.format,
         "problem": instance.description,
         "sense": instance.sense,
         "objective": int(objective) if objective.is_integer() and abs(objective) < 2**53 else objective,
-        "feasible": True,
-        "broken": {},
+        "feasible": not broken,
+        "broken": {_name(name): amount for name, amount in broken.items()},
         "stop_reason": best.stop_reason,
         "seed": best.seed,
         "read_seconds": read_seconds,
@@ -69,11 +81,17 @@ def solve(
         "search_seconds": best.seconds,
         "state": {str(label): value for label, value in best.state.items()},
     }
+    if instance.format == "tsplib":
+        result["tour"] = best["tour"]
     print(json.dumps(result) if as_json else _describe(result, output))
     if output is not None:
         write_result(output, result)
     if best.stop_reason == "interrupt":
         raise typer.Exit(130)
+
+
+def _name(name: Any) -> str:
+    return " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
 
 
 def _describe(result: dict[str, Any], output: Path | None) -> str:

@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import pkgutil
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from ebm.graph.model import Model
 from ebm.io.atomic import FilePath
 from ebm.io.text import LineError, content_suffix, read_text
-from ebm.io.triplets import parse_bqp, parse_maxcut
-from ebm.io.uai import parse_uai
+
+if TYPE_CHECKING:
+    from ebm.problems import Problem
 
 Sense: TypeAlias = Literal["maximize", "minimize"]
 
 
 class Format(NamedTuple):
     description: str
-    sense: Sense
+    sense: Sense | None
+    """None if the file says: its parser then returns the sense too."""
     suffixes: tuple[str, ...]
-    parse: Callable[[str], Model]
+    parser: str
+    """Imported on use, since some parsers bring in the kernels."""
+    option: str | None = None
 
 
 FORMATS = {
-    "maxcut": Format("Max-Cut", "maximize", (), parse_maxcut),
-    "bqp": Format("QUBO", "minimize", (".sparse",), parse_bqp),
-    "uai": Format("Markov network", "maximize", (".uai",), parse_uai),
+    "maxcut": Format("Max-Cut", "maximize", (), "triplets:parse_maxcut"),
+    "bqp": Format("QUBO", "minimize", (".sparse",), "triplets:parse_bqp", "maximize"),
+    "uai": Format("Markov network", "maximize", (".uai",), "uai:parse_uai"),
+    "qbsolv": Format("QUBO", "minimize", (".qubo",), "qbsolv:parse_qbsolv", "maximize"),
+    "qplib": Format("Quadratic program", None, (".qplib",), "qplib:parse_qplib"),
+    "col": Format("Colouring", "minimize", (".col",), "dimacs:parse_colouring", "colors"),
+    "clq": Format("Maximum clique", "maximize", (".clq",), "dimacs:parse_clique"),
+    "cnf": Format("Max-SAT", "minimize", (".cnf",), "dimacs:parse_cnf"),
+    "tsplib": Format("Travelling salesman", "minimize", (".tsp", ".atsp"), "tsplib:parse_tsplib"),
 }
 DEFAULT_FORMAT = "maxcut"
 """Max-Cut files go by any suffix or none."""
@@ -33,9 +43,9 @@ DEFAULT_FORMAT = "maxcut"
 
 @dataclass(frozen=True)
 class Instance:
-    """A problem from a file. Lower energies of `model` are better, whichever the `sense`."""
+    """A problem from a file. Lower energies are better, whichever the `sense`."""
 
-    model: Model
+    model: Model | Problem
     format: str
     description: str
     sense: Sense
@@ -44,24 +54,50 @@ class Instance:
         """An energy in the problem's own terms: the cut, the cost or the log potential."""
         return 0.0 - float(energy) if self.sense == "maximize" else float(energy)
 
+    def target(self, objective: float) -> float:
+        """The `target` of `minimize` that stands for an objective."""
+        return self.objective(objective) if isinstance(self.model, Model) else objective
 
-def read(path: FilePath, format: str | None = None) -> Model:
-    """The model in a Max-Cut ("maxcut"), QUBO ("bqp") or UAI ("uai") file, which may be compressed.
+    @property
+    def qubo(self) -> Model:
+        return self.model if isinstance(self.model, Model) else self.model.to_model()
 
-    Without `format`, a .sparse file is a QUBO, a .uai file is UAI, and any other is Max-Cut.
+
+def read(
+    path: FilePath, format: str | None = None, *, maximize: bool = False, colors: int | None = None
+) -> Any:
+    """What a problem file holds, ready for `ebm.minimize`. The file may be compressed.
+
+    Max-Cut, QUBO and UAI files give a `Model`; graphs, formulas, tours and constrained programs
+    give a `Problem`. Without `format`, the suffix decides, and an unknown one means Max-Cut.
+    `maximize` is for a QUBO, and `colors` for a graph that is to have a given number of colours.
     """
-    return read_instance(path, format).model
+    return read_instance(path, format, maximize=maximize, colors=colors).model
 
 
-def read_instance(path: FilePath, format: str | None = None) -> Instance:
+def read_instance(
+    path: FilePath, format: str | None = None, *, maximize: bool = False, colors: int | None = None
+) -> Instance:
     """Like `read`, along with what the file's problem is and how to state its objective."""
     if format is None:
         suffix = content_suffix(path)
         format = next((name for name, known in FORMATS.items() if suffix in known.suffixes), DEFAULT_FORMAT)
     if format not in FORMATS:
         raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
-    description, sense, _, parse = FORMATS[format]
+    description, sense, _, parser, option = FORMATS[format]
+    if colors is not None and option != "colors":
+        raise ValueError(f"--colors is for the format col, but {path} is read as {format}; pass --format col")
+    options = {option: colors if option == "colors" else maximize} if option else {}
+    text = read_text(path)
     try:
-        return Instance(parse(read_text(path)), format, description, sense)
+        parsed = pkgutil.resolve_name(f"ebm.io.{parser}")(text, **options)
     except LineError as error:
         raise ValueError(f"{path}, {error}") from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    model, stated = parsed if sense is None else (parsed, sense)
+    if maximize and option != "maximize" and stated != "maximize":
+        raise ValueError(
+            f"--maximize is for the formats bqp and qbsolv, but {path} is {format}, and minimises"
+        )
+    return Instance(model, format, description, "maximize" if maximize else stated)

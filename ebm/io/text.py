@@ -6,8 +6,10 @@ import bz2
 import gzip
 import io
 import lzma
+import math
+import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,8 @@ from ebm.io.atomic import FilePath
 
 MAX_VARIABLES = 10_000_000
 """A header is believed up to this size, since a few bytes can claim any number."""
+MAX_WEIGHT = 1e100
+"""Sums of weights up to this size cannot overflow."""
 
 DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 
@@ -65,3 +69,55 @@ def read_text(path: FilePath) -> str:
 def quote(text: str) -> str:
     """A piece of a file, cut to suit a message."""
     return repr(text if len(text) <= 40 else text[:40] + "...")
+
+
+class Lines:
+    """A cursor over the lines that hold more than blanks and a comment. Each comes as its words."""
+
+    def __init__(self, text: str, comment: str | None = None) -> None:
+        bare = text if comment is None else re.sub(comment, "", text, flags=re.MULTILINE)
+        numbered = enumerate(map(str.split, bare.split("\n")), 1)
+        self._rest = (entry for entry in numbered if entry[1])
+        self.line: int = 1
+        self.words: list[str] = []
+
+    def __iter__(self) -> Iterator[list[str]]:
+        return self
+
+    def __next__(self) -> list[str]:
+        self.line, self.words = next(self._rest)
+        return self.words
+
+    def take(self, what: str, count: int | None = None) -> list[str]:
+        """The next line, which must have `count` words if that is given."""
+        if next(self, None) is None:
+            raise self.error(f"the file ends where {what} should follow")
+        if count not in (None, len(self.words)):
+            raise self.unexpected(what)
+        return self.words
+
+    def whole(self, word: str, what: str, least: int, most: int) -> int:
+        try:
+            if least <= (number := int(word)) <= most:
+                return number
+        except ValueError:
+            pass
+        raise self.error(f"expected {what}, {least:,} to {most:,}, but found {quote(word)}")
+
+    def real(self, word: str, what: str, most: float = MAX_WEIGHT) -> float:
+        try:
+            if math.fabs(number := float(word)) <= most:
+                return number
+        except ValueError:
+            pass
+        raise self.error(f"expected {what}, a number within {most:g} of zero, but found {quote(word)}")
+
+    def error(self, problem: str) -> LineError:
+        return LineError(self.line, problem)
+
+    def unexpected(self, what: str) -> LineError:
+        return self.error(f"expected {what}, but found {quote(' '.join(self.words))}")
+
+    def require_count(self, found: int, promised: int, things: str) -> None:
+        if found != promised:
+            raise self.error(f"the file has {found:,} {things}, but its header promises {promised:,}")

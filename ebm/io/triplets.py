@@ -13,10 +13,7 @@ import scipy.sparse as sp
 
 from ebm.graph.checks import Array
 from ebm.graph.model import Model
-from ebm.io.text import MAX_VARIABLES, LineError, quote
-
-MAX_WEIGHT = 1e100
-"""Sums of weights up to this size cannot overflow."""
+from ebm.io.text import MAX_VARIABLES, MAX_WEIGHT, LineError, quote
 
 CONTENT = re.compile(r"^[^\S\n]*([^#\s][^#\n]*)", re.MULTILINE)
 """A line that holds more than blanks and a comment."""
@@ -46,17 +43,18 @@ def parse_maxcut(text: str) -> Model:
             "joins a vertex to itself, which Max-Cut does not allow; for a QUBO, pass --format bqp",
         )
     halves = edges.weights / 2
-    return _count_from_one(Model.from_ising(0.0, edges.matrix(halves), offset=0.0 - halves.sum()))
+    return count_from_one(Model.from_ising(0.0, edges.matrix(halves), offset=0.0 - halves.sum()))
 
 
-def parse_bqp(text: str) -> Model:
-    """Binary units 1 to n, whose energy is ``x'Qx``. The file lists one triangle of a symmetric Q."""
+def parse_bqp(text: str, maximize: bool = False) -> Model:
+    """Binary units 1 to n, whose energy is ``x'Qx`` or minus that. The file lists a triangle of Q."""
     entries = _parse(text)
     times = np.where(entries.first == entries.second, 1, 2)
-    return _count_from_one(Model.from_qubo(entries.matrix(times * entries.weights)))
+    return count_from_one(Model.from_qubo(entries.matrix((-times if maximize else times) * entries.weights)))
 
 
-def _count_from_one(model: Model) -> Model:
+def count_from_one(model: Model) -> Model:
+    """Label the units of a model with one group 1 to n."""
     [group] = model.groups.values()
     group.own_labels = range(1, len(group) + 1)
     return model

@@ -1,0 +1,178 @@
+"""Problems on graphs. Each takes a NetworkX graph, and labels its variables by the nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from ebm.graph.checks import Array, finite_copy, non_negative, whole_number
+from ebm.problems.packings import Colouring, Conflicts, HeaviestSet
+from ebm.problems.problem import Problem
+from ebm.problems.terms import Constraints, Terms
+from ebm.problems.variables import Family
+
+MAX_CLIQUE_VERTICES = 12_000
+"""The search for a clique lists the pairs that are not edges."""
+
+
+class EdgeList(NamedTuple):
+    """A graph as arrays, which every builder here takes too. The ends are positions in `nodes`."""
+
+    nodes: Sequence[Hashable]
+    first: Array
+    second: Array
+    weights: Array
+
+    def family(self, name: str, **kind: Any) -> Family:
+        return Family(name, self.nodes, list(self.nodes), **kind)
+
+    def adjacency(self) -> Any:
+        ends = np.r_[self.first, self.second], np.r_[self.second, self.first]
+        return sp.csr_array((np.ones(ends[0].size, dtype=bool), ends), (len(self.nodes),) * 2)
+
+
+def max_cut(graph: Any, weight: str | None = "weight") -> Problem:
+    """Give each node a "side", -1 or +1, to maximise the weight of the edges between the sides.
+
+    >>> import ebm, networkx as nx
+    >>> ebm.minimize(max_cut(nx.cycle_graph(5))).objective
+    4.0
+    """
+    edges, problem = _edge_list(graph, weight), Problem()
+    problem.variables.add(edges.family("side", low=-1, step=2))
+    problem.write_objective(
+        Terms.products(0, -edges.weights / 2, edges.first, edges.second), edges.weights.sum() / 2
+    )
+    problem.sense = "maximize"
+    return problem
+
+
+def coloring(graph: Any, colors: int | None = None) -> Problem:
+    """Give each node a "color" from 0 up, unlike its neighbours'.
+
+    The objective is the number of colours used. With a given number of `colors`, it is 0.
+
+    >>> import ebm, networkx as nx
+    >>> ebm.minimize(coloring(nx.petersen_graph())).objective
+    3.0
+    """
+    edges, problem = _edge_list(graph, None, refuse_loops="be coloured"), Problem()
+    conflicts = Conflicts(edges.nodes, edges.adjacency(), "edge")
+    greedy = conflicts.greedy_colours()
+    if colors is None:
+        # Twice the greedy count leaves room for a user's own start, pins and constraints.
+        count = int(min(2 * (greedy.max() + 1), len(edges.nodes)))
+    else:
+        count = min(whole_number("colors", colors), len(edges.nodes))
+    problem.variables.add(edges.family("color", options=range(count)))
+    problem.shortcut = shortcut = Colouring(conflicts, count, colors is None)
+    problem.guess, problem.bound = greedy % count, 0.0
+    if colors is None:
+        used = [("color used", colour) for colour in range(count)]
+        problem.variables.add(Family("color used", used, (count,), is_hidden=True))
+        problem.complete, problem.guess = shortcut.complete, shortcut.complete(greedy)
+        # A greedy search from the busiest vertex gives a clique, each of whose vertices needs a colour.
+        problem.bound = float(_greedy_clique_size(conflicts))
+    return problem
+
+
+def independent_set(graph: Any, weight: str | None = None) -> Problem:
+    """The most nodes, or the heaviest by the node attribute `weight`, with no edge between any two.
+
+    A node's variable, in "chosen", is 1 if it is in the set.
+    """
+    edges = _edge_list(graph, None, refuse_loops="be in an independent set")
+    return _heaviest_set(
+        edges, Conflicts(edges.nodes, edges.adjacency(), "edge"), _node_weights(graph, weight)
+    )
+
+
+def clique(graph: Any, weight: str | None = None) -> Problem:
+    """The most nodes, or the heaviest by the node attribute `weight`, with an edge between every two.
+
+    A node's variable, in "chosen", is 1 if it is in the clique.
+    """
+    edges = _edge_list(graph, None)
+    if len(edges.nodes) > MAX_CLIQUE_VERTICES:
+        raise ValueError(
+            f"clique takes {MAX_CLIQUE_VERTICES:,} nodes at most, not {len(edges.nodes):,}; "
+            "a clique of k + 1 nodes lies within networkx.k_core(graph, k), which may be small enough"
+        )
+    is_apart = ~edges.adjacency().toarray()
+    np.fill_diagonal(is_apart, False)
+    starts = np.r_[0, is_apart.sum(axis=1).cumsum()].astype(np.int32)
+    others = np.broadcast_to(np.arange(len(is_apart), dtype=np.int32), is_apart.shape)[is_apart]
+    matrix = sp.csr_array((np.ones(others.size, dtype=bool), others, starts), is_apart.shape)
+    return _heaviest_set(edges, Conflicts(edges.nodes, matrix, "no edge"), _node_weights(graph, weight))
+
+
+def graph_partition(
+    graph: Any, parts: int = 2, imbalance: float = 0.0, weight: str | None = "weight"
+) -> Problem:
+    """Give each node a "part" from 0 up, to minimise the weight of the edges between parts.
+
+    A part's size may differ from the even share by the fraction `imbalance`, or by rounding.
+    """
+    edges, problem, k = _edge_list(graph, weight), Problem(), whole_number("parts", parts)
+    n, part = len(edges.nodes), np.arange(k)
+    if k > n:
+        raise ValueError(f"{n:,} nodes cannot fill {k:,} parts")
+    problem.variables.add(edges.family("part", options=range(k)))
+    ends = edges.first[:, None] * k + part, edges.second[:, None] * k + part
+    problem.write_objective(Terms.products(0, -edges.weights[:, None], *ends), edges.weights.sum())
+    give = non_negative("imbalance", imbalance) * n / k + 1e-9
+    least, most = min(n // k, np.ceil(n / k - give)), max(-(-n // k), np.floor(n / k + give))
+    sizes = Terms.products(part, 1, np.arange(n)[:, None] * k + part)
+    problem.write_constraints(Constraints.of(sizes, k, lambda row: ("size", row), least, most))
+    problem.guess = np.arange(n) * k // n
+    return problem
+
+
+def _heaviest_set(edges: EdgeList, conflicts: Conflicts, weights: Any) -> Problem:
+    problem = Problem()
+    problem.variables.add(edges.family("chosen"))
+    problem.shortcut = HeaviestSet(conflicts, finite_copy("The node weights", weights, (len(edges.nodes),)))
+    problem.sense, problem.guess = "maximize", np.zeros(len(edges.nodes), np.int64)
+    return problem
+
+
+def _greedy_clique_size(conflicts: Conflicts) -> int:
+    degrees, candidates, size = np.diff(conflicts.matrix.indptr), np.arange(len(conflicts.nodes)), 0
+    while candidates.size:
+        busiest = candidates[degrees[candidates].argmax()]
+        candidates, size = np.intersect1d(candidates, conflicts.neighbours(busiest)), size + 1
+    return size
+
+
+def _node_weights(graph: Any, weight: str | None) -> Any:
+    if weight is None:
+        return 1.0
+    weights = dict(graph.nodes(data=weight))
+    if missing := [node for node, value in weights.items() if value is None]:
+        raise ValueError(f"The node {missing[0]!r} has no attribute {weight!r}")
+    return list(weights.values())
+
+
+def _edge_list(graph: Any, weight: str | None, refuse_loops: str = "") -> EdgeList:
+    """Edges lose their direction, and loops are dropped or refused."""
+    if not isinstance(graph, EdgeList):
+        if not hasattr(graph, "nodes"):
+            raise TypeError(f"graph must be a NetworkX graph, not {type(graph).__name__}")
+        index = {node: position for position, node in enumerate(graph)}
+        ends = np.fromiter((index[node] for edge in graph.edges() for node in edge), np.int64)
+        weights = 1.0 if weight is None else [value for *_, value in graph.edges(data=weight, default=1.0)]
+        graph = EdgeList(
+            list(index), ends[::2], ends[1::2], finite_copy("The edge weights", weights, (ends.size // 2,))
+        )
+    if not len(graph.nodes):
+        raise ValueError("The graph has no nodes")
+    is_link = graph.first != graph.second
+    if refuse_loops and not is_link.all():
+        node = graph.nodes[graph.first[is_link.argmin()]]
+        raise ValueError(
+            f"The node {node!r} has an edge to itself, so it cannot {refuse_loops}; remove the loop"
+        )
+    return EdgeList(graph.nodes, graph.first[is_link], graph.second[is_link], graph.weights[is_link])

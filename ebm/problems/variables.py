@@ -1,0 +1,186 @@
+"""A problem's variables, and the three forms of a state: by label, as values, and as features.
+
+A value is a whole number: a number's own, or the position of a choice's option. A number has
+one feature, its value. A choice has one for each option, which is 1 if that is taken.
+"""
+
+from __future__ import annotations
+
+import copy
+import numbers
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ebm.graph.checks import Array
+
+MAX_VARIABLES = 10_000_000
+
+
+@dataclass(eq=False)
+class Family:
+    """Variables that were declared together."""
+
+    name: Hashable
+    labels: Sequence[Hashable]
+    shape: tuple[int, ...] | list[Hashable]
+    """The shape of their array, or the keys of their dict."""
+    low: Any = 0
+    high: Any = 1
+    step: int = 1
+    options: Sequence[Hashable] | None = None
+    is_permutation: bool = False
+    is_hidden: bool = False
+    indices: range = field(init=False)
+    first_feature: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        if self.options is not None:
+            self.high, self.step = len(self.options) - 1, 0
+            if not self.options or len(self.positions) < len(self.options):
+                raise ValueError(f"The options of {self.name!r} must be distinct, and at least one")
+
+    @cached_property
+    def positions(self) -> dict[Hashable, int]:
+        return {option: position for position, option in enumerate(self.options or ())}
+
+    @property
+    def width(self) -> int:
+        return 1 if self.options is None else len(self.options)
+
+    def position(self, option: Any) -> int:
+        if not isinstance(option, Hashable) or option not in self.positions:
+            examples = ", ".join(map(repr, list(self.positions)[:5]))
+            raise ValueError(f"{option!r} is not an option of {self.name!r}, whose options begin {examples}")
+        return self.positions[option]
+
+    def decode(self, values: Array) -> list[Any]:
+        own = values[self.indices.start : self.indices.stop].tolist()
+        return own if self.options is None else [self.options[position] for position in own]
+
+
+class Variables:
+    def __init__(self) -> None:
+        self.families: dict[Hashable, Family] = {}
+        self.index: dict[Hashable, int] = {}
+        self.n_features = 0
+        self.origin = object()
+        """Shared with every snapshot."""
+        self._columns: dict[str, Array] = {}
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def add(self, family: Family) -> Family:
+        if family.name in self.families:
+            raise ValueError(f"The problem already has variables named {family.name!r}")
+        family.indices = range(len(self), len(self) + len(family.labels))
+        index = dict(zip(family.labels, family.indices, strict=True))
+        if len(index) < len(family.labels) or any(label in self.index for label in index):
+            raise ValueError(f"The variables of {family.name!r} repeat a label")
+        self.index |= index
+        self.families[family.name], family.first_feature = family, self.n_features
+        self.n_features += family.width * len(index)
+        self._columns.clear()
+        return family
+
+    def snapshot(self) -> Variables:
+        """A copy that later declarations leave alone."""
+        copied = copy.copy(self)
+        copied.families, copied.index, copied._columns = dict(self.families), dict(self.index), {}
+        return copied
+
+    def column(self, name: str) -> Array:
+        """An attribute of the families, such as "low", for each variable."""
+        if name not in self._columns:
+            column = self._columns[name] = np.zeros(len(self), np.int64)
+            for family in self.families.values():
+                column[family.indices.start : family.indices.stop] = getattr(family, name)
+        return self._columns[name]
+
+    @property
+    def first(self) -> Array:
+        """Each variable's first feature."""
+        return self.column("width").cumsum() - self.column("width")
+
+    @property
+    def owner(self) -> Array:
+        """Each feature's variable."""
+        return np.repeat(np.arange(len(self)), self.column("width"))
+
+    def features(self, values: Array) -> Array:
+        x, is_choice = np.zeros(self.n_features), self.column("step") == 0
+        x[self.first + values * is_choice] = np.where(is_choice, 1, values)
+        return x
+
+    def state(self, values: Array) -> dict[Any, Any]:
+        shown = (family for family in self.families.values() if not family.is_hidden)
+        return {label: value for f in shown for label, value in zip(f.labels, f.decode(values), strict=True)}
+
+    def encode(self, given: Any, name: str) -> tuple[Array, Array]:
+        """The values in a mapping from labels or names of families, and which variables it covers."""
+        if not isinstance(given, Mapping):
+            raise TypeError(f"{name} must be a dict from labels to values, not {type(given).__name__}")
+        values, is_given = self.column("low").copy(), np.zeros(len(self), dtype=bool)
+        families = [family for family in self.families.values() for _ in family.indices] if given else []
+        for label, value in self._by_label(given, name):
+            if label not in self.index:
+                examples = ", ".join(map(repr, list(self.index)[:3]))
+                raise ValueError(f"{name} names {label!r}, which is no variable; the labels begin {examples}")
+            variable = self.index[label]
+            if families[variable].options is not None:
+                value = families[variable].position(value)
+            else:
+                low, high, step = (int(self.column(column)[variable]) for column in ("low", "high", "step"))
+                is_within = isinstance(value, numbers.Real | np.bool_) and low <= float(value) <= high
+                if not is_within or (float(value) - low) % step:
+                    allowed = f"{low} or {high}" if high - low == step else f"whole, from {low} to {high}"
+                    raise ValueError(f"{name} gives {label!r} the value {value!r}, but it must be {allowed}")
+            values[variable], is_given[variable] = value, True
+        for family in self.families.values():
+            if family.is_permutation:
+                taken = values[family.indices][is_given[family.indices]]
+                if np.unique(taken).size < taken.size:
+                    raise ValueError(f"{name} puts an item in two places of {family.name!r}")
+        return values, is_given
+
+    def _by_label(self, given: Mapping[Any, Any], name: str) -> list[tuple[Any, Any]]:
+        pairs = []
+        for key, value in given.items():
+            if key in self.index or key not in self.families:
+                pairs.append((key, value))
+                continue
+            family = self.families[key]
+            if isinstance(value, Mapping) and isinstance(family.shape, list):
+                labels = dict(zip(family.shape, family.labels, strict=True))
+                pairs += [(labels.get(part, (key, part)), entry) for part, entry in value.items()]
+                continue
+            flat = list(value) if len(family.shape) == 1 or family.options else np.ravel(value).tolist()
+            if len(flat) != len(family.labels):
+                raise ValueError(f"{name} gives {len(flat)} values for the {len(family.labels)} of {key!r}")
+            pairs += zip(family.labels, flat, strict=True)
+        return pairs
+
+    def scatter(self, rng: np.random.Generator) -> Array:
+        """Random values."""
+        step = np.maximum(self.column("step"), 1)
+        values = self.column("low") + step * rng.integers(
+            (self.column("high") - self.column("low")) // step + 1
+        )
+        for family in self.families.values():
+            if family.is_permutation:
+                values[family.indices] = rng.permutation(family.width)
+        return values
+
+    def pin(self, values: Array, pins: Array, is_pinned: Array) -> Array:
+        """`values` with the pinned ones put in, and the permutations still whole."""
+        pinned = np.where(is_pinned, pins, values)
+        for family in self.families.values():
+            if family.is_permutation:
+                own = slice(family.indices.start, family.indices.stop)
+                order, is_fixed = values[own], is_pinned[own]
+                pinned[own][~is_fixed] = order[~np.isin(order, pins[own][is_fixed])]
+        return pinned
