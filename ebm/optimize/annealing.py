@@ -20,8 +20,8 @@ from ebm.samplers.annealing import DEFAULT_SWEEPS, MAX_DESCENT, Cooling, Simulat
 from ebm.samplers.protocol import Sampler, advance
 from ebm.samplers.temperatures import field_scales
 
-LOOK_SWEEPS, LOOK_WORK = 64, 1e8
-"""Looks at the chains are at least this many sweeps, and this much work, apart."""
+LOOK_SWEEPS, LOOK_WORK, HURRY = 64, {"cpu": 2e9, "cuda": 4e10}, 20
+"""Looks at the chains are at least this many sweeps and this much work apart; less, to catch a target."""
 STEPS_PER_RUN = 50
 FIRST_RESTART = 100
 DEFAULT_CHAINS = {"cpu": 64, "cuda": 1024}
@@ -83,7 +83,8 @@ def _penalty(model: Model) -> float:
 def run_for_sweeps(search: Search, chains: Chains, sampler: Sampler, cooling: Cooling, n_sweeps: int) -> None:
     """Looks fall on fixed sweeps, so that a seed fixes the result."""
     pacer = Pacer(chains.plan.device, chains.work, search.time_limit / STEPS_PER_RUN)
-    gap = max(LOOK_SWEEPS, int(LOOK_WORK / chains.work))
+    work = LOOK_WORK[chains.plan.device.name] / (1 if search.target == -np.inf else HURRY)
+    gap = max(LOOK_SWEEPS, int(work / chains.work))
     for first in range(0, n_sweeps, gap):
         for steps in pacer.steps(min(gap, n_sweeps - first)):
             advance(sampler, chains, cooling.betas(slice(first + steps.start, first + steps.stop), n_sweeps))
