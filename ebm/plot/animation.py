@@ -1,0 +1,67 @@
+"""A chain, frame by frame."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib.animation import FuncAnimation
+from matplotlib.axes import Axes
+
+from ebm.graph.checks import whole_number
+from ebm.inference.samples import Samples
+from ebm.plot import images, network, style
+
+
+class Animation(FuncAnimation):
+    """Plays by itself in a notebook, with no video encoder installed."""
+
+    def _repr_html_(self) -> str:
+        return self.to_jshtml()
+
+
+def animate(
+    run: Any,
+    *,
+    chain: int = 0,
+    shape: tuple[int, int] | None = None,
+    n: int = 200,
+    fps: int = 8,
+    ax: Axes | None = None,
+) -> Animation:
+    """The first `n` states of one `chain` of `Samples`, or of an `ebm.trace`.
+
+    A model of up to 40 units is drawn as its graph. A larger one, or one with a `shape`, is drawn
+    as an image of its visible units. ``.save("chain.gif", writer="pillow")`` writes a file.
+    """
+    if isinstance(run, Samples) and run.states.ndim == 2:
+        if whole_number("chain", chain, least=0) >= min(run.n_chains, len(run)):
+            raise ValueError(f"There is no chain {chain}: the samples come from {min(run.n_chains, len(run))}")
+        states, counted = run.states[chain :: run.n_chains], "draw"
+    elif hasattr(run, "sweeps"):
+        states, counted = run.states, "update"
+    else:
+        raise TypeError("animate takes what ebm.sample or ebm.trace returns, and no batch of clamps")
+    model, states = run.model, states[: whole_number("n", n)]
+    energies, visible = model.energy(states), states[:, ~model.hidden]
+    if shape is None and model.n_units > network.MOST_NAMES:
+        shape = images.image_shape(visible.shape[1], None)
+    if shape is None:
+        ax = network.graph(model, state=states[0], ax=ax)
+        circles = next(drawn for drawn in ax.collections if drawn.get_gid() == "units")
+    else:
+        frames, ax = images.as_images(visible, shape), style.axes(ax, (4.0, 4.2))
+        image = ax.imshow(frames[0], images.VALUES, images.value_scale(visible), interpolation="nearest")
+        ax.set(xticks=[], yticks=[])
+    title = ax.set_title(" ", fontsize="medium")
+
+    def show(frame: int) -> list[Any]:
+        title.set_text(f"{counted} {frame}, energy {energies[frame]:.2f}")
+        if shape is None:
+            circles.set_facecolor(network.state_fills(model, states[frame]))  # type: ignore[arg-type]
+        else:
+            image.set_data(frames[frame])
+        return []
+
+    figure: Any = ax.figure.figure
+    return Animation(figure, show, np.arange(len(states)), interval=1000 / whole_number("fps", fps))

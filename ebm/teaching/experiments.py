@@ -1,0 +1,157 @@
+"""The measurements behind the comparison. All but the timings are exact."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from ebm.graph.checks import Array
+from ebm.graph.model import Model
+from ebm.kernels.jit import Stopwatch
+from ebm.learning.fit import fit
+from ebm.learning.optimizers import SGD
+from ebm.models.machines import RBM, BoltzmannMachine
+from ebm.samplers.contrastive import CD, PCD
+from ebm.samplers.deterministic import Exact
+from ebm.teaching.datasets import Patterns
+from ebm.teaching.tracing import number_blocks
+
+VISIBLE, FULL, RESTRICTED = "Visible-only BM", "Full BM", "RBM"
+MACHINES: dict[str, Callable[[int | Iterable[Hashable], int], Model]] = {
+    VISIBLE: lambda visible, n_hidden: BoltzmannMachine(visible),
+    FULL: BoltzmannMachine,
+    RESTRICTED: RBM,
+}
+METHOD = PCD(k=10)
+GRADIENTS = {"CD-1": CD(k=1), "CD-10": CD(k=10), "PCD": PCD(k=1), "Exact": Exact()}
+BATCH, RATE, N_SCORES = 100, 0.4, 40
+SIZES, TIMED_UPDATES = (8, 16, 32, 64, 128, 256), 24
+COPY_WEIGHT = 24.0
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A trained `model`, and how it scored on the way."""
+
+    model: Model
+    updates: Array
+    seconds: Array
+    """Of training alone, without scoring and compiling."""
+    kl: Array
+    reconstruction_error: Array
+
+
+class Dependence(NamedTuple):
+    """How the hidden units move together when the visible ones are clamped to `row`."""
+
+    row: Array
+    correlation: Array
+    """(n_hidden, n_hidden)."""
+    pair: tuple[int, int]
+    """The two with the largest covariance."""
+    joint: float
+    """The probability that both are 1."""
+    product: float
+    """What that would be, were they independent."""
+
+
+class Cost(NamedTuple):
+    """One step of PCD-1, with `sizes` visible units and as many hidden ones."""
+
+    sizes: Array
+    seconds: Array
+    stages: Array
+    """How many updates have to wait for the one before."""
+
+
+@dataclass(frozen=True)
+class Laboratory:
+    """Trains every machine in the same plain way, so that they differ in one thing at a time."""
+
+    n_updates: int
+    seed: int
+    n_threads: int | None
+    device: str
+
+    def _fit(self, model: Model, data: Any, sampler: Any, epochs: int, **options: Any) -> Any:
+        return fit(
+            model,
+            data,
+            sampler=sampler,
+            epochs=epochs,
+            batch_size=BATCH,
+            optimizer=SGD(),
+            weight_decay=0,
+            seed=self.seed,
+            n_threads=self.n_threads,
+            device=self.device,
+            progress=False,
+            **options,
+        )
+
+    def train(self, model: Model, data: Patterns, sampler: Any = METHOD) -> Run:
+        """`n_updates` steps on batches that are drawn afresh from the data's distribution."""
+        n_epochs = max(count for count in range(1, N_SCORES + 1) if self.n_updates % count == 0)
+        rng, n_rows = np.random.default_rng(self.seed), BATCH * self.n_updates // n_epochs
+        scores, pauses = [], [0.0]
+
+        def score(epoch: Any) -> None:
+            watch = Stopwatch()
+            scores.append(data.kl(model))
+            pauses.append(watch.seconds)
+
+        def batches() -> list[Array]:
+            return [rng.choice(data.rows, n_rows, p=data.shares)]
+
+        history = self._fit(model, batches, sampler, n_epochs, learning_rate=RATE, callback=score)
+        seconds = history["seconds"] - np.cumsum(pauses[:-1])
+        return Run(model, history["updates"], seconds, np.array(scores), history["reconstruction_error"])
+
+    def copier(self, data: Patterns) -> Run:
+        """An untrained RBM in which each hidden unit copies one column. All rows are equally likely."""
+        n = len(data.columns)
+        bias = np.full(n, -COPY_WEIGHT / 2)
+        model = RBM.from_arrays(COPY_WEIGHT * np.eye(n), bias, bias)
+        error = self._fit(model, data.rows, CD(), 1, learning_rate=0.0)["reconstruction_error"]
+        return Run(model, np.zeros(1), np.zeros(1), np.array([data.kl(model)]), error)
+
+    def cost(self, machine: str, sizes: Iterable[int] = SIZES) -> Cost:
+        rng, method, rows = np.random.default_rng(self.seed), PCD(k=1), []
+        for size in sizes:
+            model = MACHINES[machine](size, size)
+            noise = rng.integers(2, size=(BATCH * TIMED_UPDATES, size), dtype=np.int8)
+            # The first epoch pays for setting up, and the quickest of the others was disturbed least.
+            epochs = np.diff(self._fit(model, noise, method, 4, learning_rate=0.01)["seconds"])
+            clamped = count_blocks(model, model.hidden)
+            positive = clamped if clamped <= 1 else clamped * method.positive_sweeps
+            rows.append((size, epochs.min() / TIMED_UPDATES, positive + count_blocks(model)))
+        return Cost(*map(np.array, zip(*rows, strict=True)))
+
+
+def count_blocks(model: Model, is_free: Array | None = None) -> int:
+    """How many steps a sweep of the free units takes, if units that are not joined move at once."""
+    free = np.arange(model.n_units) if is_free is None else np.flatnonzero(is_free)
+    return number_blocks(model, free)[-1] if free.size else 0
+
+
+def dependence(model: Model, rows: Array) -> Dependence:
+    """Sum over all hidden states for each of `rows`, and report the row with the largest covariance."""
+    hidden = np.array(list(itertools.product((0, 1), repeat=np.count_nonzero(model.hidden))))
+    found = []
+    for row in rows:
+        posterior = softmax(-model.energy(np.hstack([np.tile(row, (len(hidden), 1)), hidden])))
+        mean = posterior @ hidden
+        # Measured from the likeliest state, the tiny variances of saturated units keep their digits.
+        moved = hidden - hidden[posterior.argmax()]
+        covariance = (moved.T * posterior) @ moved - np.outer(posterior @ moved, posterior @ moved)
+        spread = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
+        pairs = itertools.combinations(range(len(mean)), 2)
+        i, j = max(pairs, key=lambda pair: abs(covariance[pair]))
+        joint = float(posterior @ (hidden[:, i] * hidden[:, j]))
+        found.append(Dependence(row, covariance / np.outer(spread, spread), (i, j), joint, mean[i] * mean[j]))
+    return max(found, key=lambda each: abs(each.joint - each.product))
