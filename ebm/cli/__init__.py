@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-from ebm.cli import demo, sample, score, solve, train
+from ebm.cli import compare, demo, sample, score, solve, train
 
 USER_ERRORS = (ValueError, OSError, RuntimeError, ArithmeticError, ImportError, MemoryError)
 """What the library raises for a bad file, option or machine. Anything else is a bug, and shows its trace."""
@@ -23,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (demo.demo, solve.solve, train.train, sample.sample, score.score):
+for command in (demo.demo, solve.solve, train.train, sample.sample, score.score, compare.compare):
     app.command()(command)
 
 

@@ -27,7 +27,7 @@ FEW_POINTS = 30
 
 
 def training(
-    history: History | Mapping[str, History],
+    history: History | list[History] | Mapping[str, History],
     *,
     metric: str | None = None,
     x: str = "epoch",
@@ -36,7 +36,10 @@ def training(
     """A metric of `fit` against "epoch", "updates" or "seconds", for one run or several by name.
 
     The default is the validation log-likelihood if it was measured, else the reconstruction error.
+    A list, as a DBN's training returns, gives a curve for each layer.
     """
+    if isinstance(history, list):
+        history = {f"layer {number}": layer for number, layer in enumerate(history, 1)}
     runs = _by_name(history)
     for run in runs.values():
         if not isinstance(run, History):

@@ -19,6 +19,7 @@ from ebm.graph.model import Model
 from ebm.graph.terms import Couplings
 from ebm.inference.arguments import require_model
 from ebm.inference.samples import Samples
+from ebm.models.deep import DBN
 from ebm.plot import style
 
 MAX_CELLS = 30_000_000
@@ -27,12 +28,12 @@ VALUES = colormaps["gray_r"].with_extremes(bad=style.SKY)
 """Missing values are light blue."""
 
 
-def weights(model: Model, *, ax: Axes | None = None) -> Axes:
+def weights(model: Model | DBN, *, ax: Axes | None = None) -> Axes:
     """The weights as a matrix: visible by hidden units for an RBM, else all units by all units.
 
     Pairs that are not joined are grey. A categorical unit has a row for each category.
     """
-    require_model(model)
+    model = _bottom(model)
     hidden, upper = model.hidden[model.unit_of], couplings(model)
     rows = columns = np.arange(model.n_features)
     x_label = y_label = "unit"
@@ -49,6 +50,13 @@ def weights(model: Model, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def _bottom(model: Model | DBN) -> Model:
+    """A DBN is shown by its first layer."""
+    model = model.layers[0] if isinstance(model, DBN) else model
+    require_model(model)
+    return model
+
+
 def _matrix(model: Model, rows: Array, columns: Array) -> Array:
     """The weights between two sets of features, with NaN where there is no edge."""
     if rows.size * columns.size > MAX_CELLS:
@@ -63,13 +71,13 @@ def _matrix(model: Model, rows: Array, columns: Array) -> Array:
 
 
 def filters(
-    model: Model, *, shape: tuple[int, int] | None = None, n: int = 64, ax: Axes | None = None
+    model: Model | DBN, *, shape: tuple[int, int] | None = None, n: int = 64, ax: Axes | None = None
 ) -> Axes:
     """For each of the first `n` hidden units, its weights from the visible units as an image.
 
     `shape` is an image's (height, width); by default it is square.
     """
-    require_model(model)
+    model = _bottom(model)
     hidden, features = model.hidden[model.unit_of], np.arange(model.n_features)
     if hidden.all() or not hidden.any() or not model.parts(Couplings):
         raise ValueError("Filters are weights from visible to hidden units, and this model has none")

@@ -91,7 +91,7 @@ def _layers(model: Model, joined: Links) -> Array | None:
     for row, count in enumerate(counts):
         width = 2 * math.sqrt((count - 1) / max(counts.max() - 1, 1))
         xy[depth == row, 0] = np.linspace(-width / 2, width / 2, count)
-    xy[:, 1] = depth * max(1.2 / max(len(counts) - 1, 1), 0.5)
+    xy[:, 1] = depth * max(1.4 / max(len(counts) - 1, 1), 0.5)
     return xy
 
 

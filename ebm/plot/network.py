@@ -18,17 +18,19 @@ from ebm.graph.model import Model
 from ebm.graph.states import as_states
 from ebm.graph.terms import Couplings
 from ebm.inference.arguments import require_model
+from ebm.models.deep import DBN
+from ebm.models.deep.features import LABEL
 from ebm.plot import layouts, style
 from ebm.plot.layouts import Layout, Links
 
-MOST_EDGES, MOST_LATTICE_EDGES, MOST_NAMES, LONGEST_INSIDE = 3000, 40_000, 40, 3
+MOST_EDGES, MOST_LATTICE_EDGES, MOST_NAMES, LONGEST_INSIDE = 3000, 40_000, 40, 4
 STUB = 0.45
 """An edge that wraps around a lattice is drawn as this much of a step at either end."""
 HIDDEN_FILL = "#FCE3B0"
 
 
 def graph(
-    model: Model,
+    model: Model | DBN,
     *,
     state: Any = None,
     layout: str | Mapping[Any, Any] | None = None,
@@ -40,8 +42,10 @@ def graph(
     Positive weights are blue, negative ones red, and large ones thick. With a `state`, units that
     are on are dark. `layout` is "layers", "lattice", "circle", "spring" or a mapping from label to
     (x, y); by default it is the first of these that suits the graph. Of more than 3,000 weights
-    only the strongest are drawn, and the title says so.
+    only the strongest are drawn, and the title says so. Arrows mark the directed layers of a DBN.
     """
+    n_directed = len(model.generators) if isinstance(model, DBN) else 0
+    model = _undirected(model) if isinstance(model, DBN) else model
     require_model(model)
     n_weights = sum(part.n_pairs for part in model.parts(Couplings))
     if model.n_units > layouts.MAX_UNITS or n_weights > layouts.MAX_WEIGHTS:
@@ -55,7 +59,7 @@ def graph(
     ax = style.axes(ax, (5.5, 4.5))
     _draw_edges(ax, joined, placed, legend)
     _draw_factors(ax, model, placed.xy)
-    diameter = _diameter(placed.xy) * (0.7 if placed.name == "lattice" else 1)
+    diameter = _diameter(placed.xy) * (0.55 if placed.name == "lattice" else 1)
     circles = EllipseCollection(
         diameter,
         diameter,
@@ -73,6 +77,8 @@ def graph(
     ax.update_datalim([placed.xy.min(axis=0) - diameter, placed.xy.max(axis=0) + diameter])
     if model.n_units <= MOST_NAMES and placed.name != "lattice":
         _write_names(ax, model, placed, diameter, is_inside=state is None)
+    if placed.name == "layers":
+        _draw_arrows(ax, placed.xy, diameter, n_directed)
     if legend and model.hidden.any():
         kinds = {"visible": ("white", style.INK), "hidden": (HIDDEN_FILL, style.ORANGE)}
         marks = [Line2D([], [], ls="", marker="o", mfc=f, mec=e, label=name) for name, (f, e) in kinds.items()]
@@ -81,6 +87,27 @@ def graph(
     ax.autoscale_view()
     ax.set_axis_off()
     return ax
+
+
+def _undirected(dbn: DBN) -> Model:
+    """A model with the units of a DBN, and the weights with which it generates."""
+    model, visible = Model(), dbn.layers[0].groups["v"]
+    below = model.add_units("v", visible.own_labels or len(visible), visible.units)
+    for number, rbm in enumerate([*dbn.generators, dbn.top], 1):
+        above = model.add_units(f"h{number}", len(rbm.groups["h"]), rbm.groups["h"].units, hidden=True)
+        model.connect(below, above, weights=rbm.weights)
+        below = above
+    if dbn.n_labels:
+        label = model.add_units(LABEL, [LABEL], dbn.top.groups[LABEL].units, hidden=True)
+        model.connect(label, below, weights=dbn.top.parts(Couplings)[-1].parameters)
+    return model
+
+
+def _draw_arrows(ax: Axes, xy: Array, diameter: float, count: int) -> None:
+    left, heights = xy[:, 0].min() - diameter, np.unique(xy[:, 1])
+    for low, high in zip(heights[:count], heights[1:], strict=False):
+        arrow = {"arrowstyle": "-|>", "color": style.INK, "shrinkA": 6, "shrinkB": 6}
+        ax.annotate("", (left, low), (left, high), arrowprops=arrow, annotation_clip=False)
 
 
 def state_fills(model: Model, state: Any) -> Array:
@@ -101,7 +128,7 @@ def _diameter(xy: Array) -> float:
         return 1.0
     gap = np.median(KDTree(xy).query(xy, k=2)[0][:, 1])
     extent = np.ptp(xy, axis=0).max() or 1.0
-    return float(np.clip(0.62 * gap, 0.006 * extent, 0.14 * extent))
+    return float(np.clip(0.8 * gap, 0.006 * extent, 0.14 * extent))
 
 
 def _draw_edges(ax: Axes, joined: Links, placed: Layout, has_bar: bool) -> None:

@@ -27,7 +27,7 @@ from ebm.teaching.experiments import (
 )
 from ebm.teaching.results import Results
 
-MAX_HIDDEN, MOST_CLAMPED_ROWS = 8, 64
+MAX_HIDDEN, MAX_UPDATES, MOST_CLAMPED_ROWS = 8, 1_000_000, 64
 
 
 class Comparison(Displayed, Results):
@@ -76,14 +76,17 @@ def compare(
     """Train a visible-only BM, a full BM and an RBM alike, and measure what the restriction buys.
 
     `data` is "bars-and-stripes", "parity", "films", a file, a DataFrame or an array, with 2 to 12
-    columns of 0s and 1s. `n_hidden` is from 2 to 8. The seed is fixed by default, so that a whole
-    class sees the same curves. ``compare().save("report.html")`` writes the interactive page.
+    columns of 0s and 1s. `n_hidden` is from 2 to 8, and `n_updates` is rounded up to a multiple of
+    40. The seed is fixed by default, so that a whole class sees the same curves.
+    ``compare().save("report.html")`` writes the interactive page.
     """
     patterns = datasets.as_patterns(data)
     n_hidden = patterns.n_hidden if n_hidden is None else whole_number("n_hidden", n_hidden, least=2)
     if n_hidden > MAX_HIDDEN:
         raise ValueError(f"The comparison sums over every state, so n_hidden is {MAX_HIDDEN} at most")
-    lab = Laboratory(whole_number("n_updates", n_updates), resolve_seed(seed), n_threads, device)
+    if (n_updates := whole_number("n_updates", n_updates)) > MAX_UPDATES:
+        raise ValueError(f"n_updates can be {MAX_UPDATES:,} at most, not {n_updates:,}")
+    lab = Laboratory(n_updates, resolve_seed(seed), n_threads, device)
     even, n_done, n_jobs = datasets.parity(), 0, 3 * len(MACHINES) + len(GRADIENTS)
 
     with progress_bar("Comparing", progress) as report:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from ebm.graph.model import Model
 from ebm.graph.states import is_frame
 from ebm.inference import exact
 from ebm.io.columns import require_distinct
-from ebm.io.tables import read_table
+from ebm.io.tables import DataTable, read_table
 
 MAX_COLUMNS = 12
 
@@ -87,10 +88,10 @@ def as_patterns(data: Any) -> Patterns:
     return _count("Your data", "", data.to_numpy(float, na_value=np.nan), list(map(str, data.columns)))
 
 
-def from_file(path: Path, columns: list[str] | None = None, exclude: list[str] | None = None) -> Patterns:
+def from_file(path: Path, read: Callable[[Path], DataTable] = read_table) -> Patterns:
     if not path.exists():
         raise ValueError(f"{path} is neither a file nor one of {', '.join(BUILT_IN)}")
-    table = read_table(path, columns=columns, exclude=exclude)
+    table = read(path)
     return _count(name_of(path.name), "", table.values, table.names)
 
 

@@ -59,6 +59,11 @@ class Dependence(NamedTuple):
     product: float
     """What that would be, were they independent."""
 
+    @property
+    def strongest(self) -> float:
+        """The size of the largest correlation between two of them."""
+        return float(np.abs(np.triu(self.correlation, 1)).max())
+
 
 class Cost(NamedTuple):
     """One step of PCD-1, with `sizes` visible units and as many hidden ones."""
@@ -96,8 +101,7 @@ class Laboratory:
 
     def train(self, model: Model, data: Patterns, sampler: Any = METHOD) -> Run:
         """`n_updates` steps on batches that are drawn afresh from the data's distribution."""
-        n_epochs = max(count for count in range(1, N_SCORES + 1) if self.n_updates % count == 0)
-        rng, n_rows = np.random.default_rng(self.seed), BATCH * self.n_updates // n_epochs
+        rng, n_rows = np.random.default_rng(self.seed), BATCH * -(-self.n_updates // N_SCORES)
         scores, pauses = [], [0.0]
 
         def score(epoch: Any) -> None:
@@ -108,7 +112,7 @@ class Laboratory:
         def batches() -> list[Array]:
             return [rng.choice(data.rows, n_rows, p=data.shares)]
 
-        history = self._fit(model, batches, sampler, n_epochs, learning_rate=RATE, callback=score)
+        history = self._fit(model, batches, sampler, N_SCORES, learning_rate=RATE, callback=score)
         seconds = history["seconds"] - np.cumsum(pauses[:-1])
         return Run(model, history["updates"], seconds, np.array(scores), history["reconstruction_error"])
 

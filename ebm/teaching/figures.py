@@ -29,8 +29,9 @@ def draw(results: Results) -> dict[str, Figure]:
 
     for name, run in results.machines.items():
         plot.graph(run.model, ax=panel(f"graph: {name}", SQUARE))
+    limit = max(0.05, *(found.strongest for found in results.dependence.values()))
     for name, found in results.dependence.items():
-        _correlation(panel(f"dependence: {name}", SQUARE), found)
+        _correlation(panel(f"dependence: {name}", SQUARE), found, limit)
     for x in ("updates", "seconds"):
         _divergence(panel(f"kl by {x}"), results.machines, x)
     _bars(panel("probabilities", WIDE), results.machines, results.data)
@@ -46,12 +47,12 @@ def draw(results: Results) -> dict[str, Figure]:
     return figures
 
 
-def _correlation(ax: Axes, found: Dependence) -> None:
+def _correlation(ax: Axes, found: Dependence, limit: float) -> None:
     matrix = np.where(np.eye(len(found.correlation)), np.nan, found.correlation)
-    image = ax.imshow(matrix, style.SIGNED.with_extremes(bad=style.PALE), vmin=-1, vmax=1)
+    image = ax.imshow(matrix, style.SIGNED.with_extremes(bad=style.PALE), vmin=-limit, vmax=limit)
     for (row, column), value in np.ndenumerate(matrix):
         if row != column:
-            colour = "white" if abs(value) > 0.5 else style.INK
+            colour = "white" if abs(value) > limit / 2 else style.INK
             text = f"{value:z.2f}".replace("0.", ".")
             ax.text(column, row, text, ha="center", va="center", fontsize=8, color=colour)
     for axis in (ax.xaxis, ax.yaxis):

@@ -55,9 +55,6 @@ def findings(results: Results) -> dict[str, str]:
 
 
 def _dependence(full: Dependence, restricted: Dependence) -> str:
-    def largest(found: Dependence) -> float:
-        return float(np.abs(np.triu(found.correlation, 1)).max())
-
     if f"{full.joint:.4f}" == f"{full.product:.4f}":
         example = "This full BM makes little use of that freedom here: its hidden units barely vary together."
     else:
@@ -66,8 +63,8 @@ def _dependence(full: Dependence, restricted: Dependence) -> str:
             f"{full.joint:.4f}; independent units would be both on with probability {full.product:.4f}."
         )
     return (
-        f"{example} The strongest correlation has size {largest(full):.3f} in the full BM, "
-        f"and {largest(restricted):.3f} in the RBM."
+        f"{example} The strongest correlation has size {full.strongest:.3f} in the full BM, "
+        f"and {restricted.strongest:.3f} in the RBM."
     )
 
 
@@ -86,6 +83,8 @@ def _learning(runs: dict[str, Run]) -> str:
         if gain > CLOSE
         else "In this run hidden units gained little or nothing; the next section has data that needs them."
     )
+    if runs[RESTRICTED].kl[-1] > runs[FULL].kl[-1] + CLOSE:
+        verdict = f"The restriction has a price: the RBM fits less closely than the full BM. {verdict}"
     seconds = _listed([f"{name} {run.seconds[-1]:.2f} s" for name, run in runs.items()])
     return f"The final divergences, best first: {_scores(runs)}. Training times: {seconds}. {verdict}"
 
@@ -96,7 +95,8 @@ def _parity_floor() -> str:
     slope = max(np.abs(part).max() for part in exact.gradient(blank, even.rows))
     return (
         f"With all parameters zero, which is three fair coins, the exact gradient is already {slope:.6f}. "
-        f"The log-likelihood of this machine is concave, so no training can get below ln 2 = {even.kl(blank):.3f}."
+        "This machine's log-likelihood is concave, so that is its best fit: "
+        f"no training can bring the divergence below ln 2 = {even.kl(blank):.3f}."
     )
 
 
@@ -104,8 +104,8 @@ def _parity(runs: dict[str, Run]) -> str:
     learners = [name for name in (FULL, RESTRICTED) if runs[name].kl[-1] < math.log(2) - BELOW_FLOOR]
     verdict = {
         2: "Both machines with hidden units went well below the limit.",
-        1: f"The {' '.join(learners).replace('Full', 'full')} went well below the limit; the other needs more updates.",
-        0: "Neither machine with hidden units has left the plateau yet; they need more updates.",
+        1: "One machine with hidden units went well below the limit; the other needs more updates.",
+        0: "Neither machine with hidden units is far below the limit yet; they need more updates.",
     }
     return f"The final divergences: {_scores(runs)}. {verdict[len(learners)]}"
 

@@ -24,6 +24,7 @@ def script(results: Results) -> dict[str, Any]:
     """JSON values. Both chains start from one state, and use the same draws at every temperature."""
     return {
         "temperatures": TEMPERATURES,
+        "shape": results.data.shape,
         "machines": [_machine(name, results) for name in (FULL, RESTRICTED)],
     }
 
@@ -32,16 +33,17 @@ def _machine(name: str, results: Results) -> dict[str, Any]:
     model = results.machines[name].model
     joined, n_blocks = links(model), trace(model, seed=0)[-1].block
     xy = arrange(model, joined, "circle" if name == FULL else "layers").xy
-    strength = joined.weight / (np.abs(joined.weight).max() or 1)
+    strength = (joined.weight / (np.abs(joined.weight).max() or 1)).round(2)
+    centred = (xy - (xy.max(axis=0) + xy.min(axis=0)) / 2).round(3)
     return {
         "name": name,
         "units": [
             {"name": name_of(label), "hidden": is_hidden, "x": x, "y": y}
             for label, is_hidden, (x, y) in zip(
-                model.labels, model.hidden.tolist(), (xy - (xy.max(0) + xy.min(0)) / 2).round(3).tolist(), strict=True
+                model.labels, model.hidden.tolist(), centred.tolist(), strict=True
             )
         ],
-        "edges": list(zip(joined.first.tolist(), joined.second.tolist(), strength.round(2).tolist(), strict=True)),
+        "edges": list(zip(joined.first.tolist(), joined.second.tolist(), strength.tolist(), strict=True)),
         "blocks": n_blocks,
         "runs": [_run(model, results, 1 / degrees, -(-N_STEPS // n_blocks)) for degrees in TEMPERATURES],
     }

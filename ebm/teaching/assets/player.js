@@ -1,8 +1,8 @@
 // Replays frames that the library recorded. Names are only ever set as text.
 "use strict";
-const { temperatures, machines } = JSON.parse(document.getElementById("replay").textContent);
+const { temperatures, shape, machines } = JSON.parse(document.getElementById("replay").textContent);
 const byId = (id) => document.getElementById(id);
-const HEADINGS = ["unit", "net input", "p(1)", "draw", "value", "energy change"];
+const HEADINGS = ["unit", "net input", "p(1)", "draw", "value", "ΔE"];
 const SCALE = 100;
 const LAST = machines[0].runs[0].frames.length - 1;
 const slider = byId("temperature");
@@ -41,6 +41,9 @@ function build({ name, units, edges, blocks }) {
     return node;
   });
   const notes = add(figure, "figcaption");
+  const picture = shape && add(add(notes, "div", { class: "pictures" }), "span", { style: `--width:${shape[1]}` });
+  const pixels = shape ? Array.from({ length: shape[0] * shape[1] }, () => add(picture, "i")) : [];
+  const [status, share] = [add(notes, "b", { class: "status" }), add(notes, "span", { class: "share" })];
   const table = add(add(byId("tables"), "div"), "table");
   add(table, "caption", {}, `${name}: this sweep`);
   const header = add(table, "tr");
@@ -50,10 +53,10 @@ function build({ name, units, edges, blocks }) {
     HEADINGS.forEach((_, column) => add(row, "td", {}, column ? "" : unit.name));
     return row;
   });
-  return { edges, lines, nodes, rows, status: add(notes, "b", { class: "status" }), share: add(notes, "span", { class: "share" }) };
+  return { edges, lines, nodes, rows, pixels, status, share };
 }
 
-function show({ edges, lines, nodes, rows, status, share }, { frames, onData }) {
+function show({ edges, lines, nodes, rows, pixels, status, share }, { frames, onData }) {
   const frame = frames[position];
   const thisSweep = frames.slice(0, position + 1).filter(({ sweep }) => sweep === frame.sweep);
   const filled = Object.assign({}, ...thisSweep.map((each) => each.rows));
@@ -65,7 +68,8 @@ function show({ edges, lines, nodes, rows, status, share }, { frames, onData }) 
   edges.forEach(([first, second], edge) =>
     lines[edge].classList.toggle("active", first in frame.rows || second in frame.rows),
   );
-  status.textContent = `${position ? `Sweep ${frame.sweep}` : "Start"}, energy ${frame.energy}`;
+  pixels.forEach((pixel, unit) => (pixel.className = `bit${frame.state[unit]}`));
+  status.textContent = `${position ? `Sweep ${frame.sweep}` : "Start"}, E = ${frame.energy}`;
   share.textContent = `In the long run, ${onData} of its samples are patterns of the data.`;
 }
 
