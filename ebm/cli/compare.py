@@ -16,7 +16,8 @@ def compare(
         str, typer.Argument(help="bars-and-stripes, parity, films, or a table with 2 to 12 columns of 0/1.")
     ] = "bars-and-stripes",
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The page to write.", show_default=str(DEFAULT_OUTPUT))
+        Path | None,
+        typer.Option("--output", "-o", help="The page to write.", show_default=str(DEFAULT_OUTPUT)),
     ] = None,
     hidden: Annotated[
         int | None, typer.Option(help="Hidden units.", min=2, max=8, show_default="suits the data")

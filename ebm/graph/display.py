@@ -81,7 +81,7 @@ def name_of(label: Hashable) -> str:
 
 def text_of(value: Any) -> str:
     if isinstance(value, float | np.floating):
-        return "-" if np.isnan(value) else f"{value + 0.0:.{6 if abs(value) < 1e5 else 12}g}"
+        return "-" if np.isnan(value) else f"{value + 0.0:.{6 if abs(float(value)) < 1e5 else 12}g}"
     return name_of(value)
 
 

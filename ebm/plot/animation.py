@@ -36,7 +36,9 @@ def animate(
     """
     if isinstance(run, Samples) and run.states.ndim == 2:
         if whole_number("chain", chain, least=0) >= min(run.n_chains, len(run)):
-            raise ValueError(f"There is no chain {chain}: the samples come from {min(run.n_chains, len(run))}")
+            raise ValueError(
+                f"There is no chain {chain}: the samples come from {min(run.n_chains, len(run))}"
+            )
         states, counted = run.states[chain :: run.n_chains], "draw"
     elif hasattr(run, "sweeps"):
         states, counted = run.states, "update"

@@ -43,7 +43,9 @@ def training(
     runs = _by_name(history)
     for run in runs.values():
         if not isinstance(run, History):
-            raise TypeError(f"training takes what ebm.fit returns, or a dict of them; not {type(run).__name__}")
+            raise TypeError(
+                f"training takes what ebm.fit returns, or a dict of them; not {type(run).__name__}"
+            )
     if metric is None:
         is_scored = all(np.isfinite(run["validation_log_likelihood"]).any() for run in runs.values())
         metric = "validation_log_likelihood" if is_scored else "reconstruction_error"
@@ -92,7 +94,9 @@ def mixing(samples: Samples, values: Any = None, *, n_chains: int = 4, ax: Axes 
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     ax.margins(y=0.2)
     style.legend(ax, ncols=4, loc="upper center", columnspacing=1)
-    summary = f"R-hat {diagnostics.r_hat(draws):.2f}; {draws.size:,} draws are worth {diagnostics.ess(draws):,.0f}"
+    summary = (
+        f"R-hat {diagnostics.r_hat(draws):.2f}; {draws.size:,} draws are worth {diagnostics.ess(draws):,.0f}"
+    )
     ax.set_title(summary, fontsize="medium")
     return ax
 
@@ -107,7 +111,10 @@ def autocorrelation(
     curves = {}
     for name, each in _by_name(samples).items():
         draws = _by_chain(each, values)
-        centred, lags = draws - draws.mean(), np.arange(min(whole_number("n_lags", n_lags), draws.shape[1] // 2) + 1)
+        centred, lags = (
+            draws - draws.mean(),
+            np.arange(min(whole_number("n_lags", n_lags), draws.shape[1] // 2) + 1),
+        )
         products = np.array([(centred[:, lag:] * centred[:, : draws.shape[1] - lag]).mean() for lag in lags])
         curves[name] = lags, products / products[0] if products[0] else np.ones(len(lags))
     ax = style.chart(ax, "lag (draws)", "autocorrelation" + " of the energy" * (values is None))

@@ -55,7 +55,9 @@ def landscape(model: Model, *, ax: Axes | None = None) -> Axes:
     """
     values = visible_values(model)
     states, has_hidden = np.array(list(itertools.product(*values))), bool(model.hidden.any())
-    energy = -exact.log_partition(model, clamp=with_hidden(model, states)) if has_hidden else model.energy(states)
+    energy = (
+        -exact.log_partition(model, clamp=with_hidden(model, states)) if has_hidden else model.energy(states)
+    )
     allowed, neighbours = np.isfinite(energy), _neighbours([len(own) for own in values])
     if not allowed.any():
         raise ValueError("The model forbids every state")
@@ -70,10 +72,15 @@ def landscape(model: Model, *, ax: Axes | None = None) -> Axes:
     moves = moves[allowed[moves].all(axis=1) & (is_small | ~is_minimum[moves[:, 0]])]
     ax = style.chart(ax, "units that differ from the lowest state", "free energy" if has_hidden else "energy")
     ax.grid(False)
-    ax.add_collection(LineCollection(list(points[moves]), colors=style.PALE, linewidths=1 if is_small else 0.4))
+    ax.add_collection(
+        LineCollection(list(points[moves]), colors=style.PALE, linewidths=1 if is_small else 0.4)
+    )
     size = float(np.clip(1500 / len(states), 3, 36))
-    ax.scatter(*points[allowed & ~is_minimum].T, s=size, color=style.BLUE, lw=0, label="state", zorder=2)
-    ax.scatter(*points[is_minimum].T, s=60, color=style.RED, marker="v", label="local minimum", zorder=3)
+    x, is_other = points[:, 0], allowed & ~is_minimum
+    ax.scatter(x[is_other], energy[is_other], s=size, color=style.BLUE, lw=0, label="state", zorder=2)
+    ax.scatter(
+        x[is_minimum], energy[is_minimum], s=60, color=style.RED, marker="v", label="local minimum", zorder=3
+    )
     is_signed = all(own == (-1, 1) for own in values)
     for state in np.flatnonzero(allowed) if is_small else ():
         name = pattern(states[state], is_signed)
@@ -127,14 +134,19 @@ def probabilities(
         counts = np.bincount(np.ravel_multi_index(places, list(map(len, values))), minlength=len(states))
         bars["samples" if hasattr(data, "visible") else "data"] = counts / len(rows)
     series = [*bars.items()]
-    series += [(str(name), np.exp(exact.log_likelihood(each, states, beta=beta))) for name, each in models.items()]
+    series += [
+        (str(name), np.exp(exact.log_likelihood(each, states, beta=beta))) for name, each in models.items()
+    ]
 
     shown, n = np.arange(len(states)), whole_number("n", n)
     if len(states) > n:
         shown = np.argsort(-series[0][1], kind="stable")[: min(n, np.count_nonzero(series[0][1]))]
     is_signed, has_rest = all(own == (-1, 1) for own in values), len(shown) < len(states)
     names = [pattern(state, is_signed) for state in states[shown]] + ["all others"] * has_rest
-    ax, width = style.chart(ax, "state" + " of the visible units" * bool(bars), "probability"), 0.8 / len(series)
+    ax, width = (
+        style.chart(ax, "state" + " of the visible units" * bool(bars), "probability"),
+        0.8 / len(series),
+    )
     for number, (name, share) in enumerate(series):
         heights = np.append(share[shown], [max(0.0, 1 - share[shown].sum())] * has_rest)
         colour = style.GREY if number < len(bars) else style.line(number - len(bars))["color"]

@@ -60,7 +60,9 @@ def _bottom(model: Model | DBN) -> Model:
 def _matrix(model: Model, rows: Array, columns: Array) -> Array:
     """The weights between two sets of features, with NaN where there is no edge."""
     if rows.size * columns.size > MAX_CELLS:
-        raise ValueError(f"An image holds {MAX_CELLS:,} weights at most, not {rows.size:,} x {columns.size:,}")
+        raise ValueError(
+            f"An image holds {MAX_CELLS:,} weights at most, not {rows.size:,} x {columns.size:,}"
+        )
     row_of, column_of = np.full((2, model.n_features), -1)
     row_of[rows], column_of[columns] = np.arange(rows.size), np.arange(columns.size)
     # The extra row and column take the weights that were not asked for.
@@ -173,6 +175,8 @@ def _tile(ax: Axes, images: Array, colours: Colormap, scale: Normalize) -> AxesI
     tiles[:n, 1:, 1:] = pixels.reshape(n, height, width, 4).repeat(zoom, axis=1).repeat(zoom, axis=2)
     sheet = tiles.reshape(n_rows, n_columns, *tiles.shape[1:]).swapaxes(1, 2)
     sheet = sheet.reshape(n_rows * tiles.shape[1], -1, 4)
-    image = ax.imshow(np.pad(sheet, ((0, 1), (0, 1), (0, 0)), "wrap"), colours, scale, interpolation="nearest")
+    image = ax.imshow(
+        np.pad(sheet, ((0, 1), (0, 1), (0, 0)), "wrap"), colours, scale, interpolation="nearest"
+    )
     ax.set(xticks=[], yticks=[], frame_on=False)
     return image

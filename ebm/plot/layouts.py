@@ -63,7 +63,9 @@ def arrange(model: Model, joined: Links, layout: str | Mapping[Any, Any] | None 
     elif layout in known:
         names = [layout]
     else:
-        raise ValueError(f"layout must be {', '.join(map(repr, known))} or positions by label, not {layout!r}")
+        raise ValueError(
+            f"layout must be {', '.join(map(repr, known))} or positions by label, not {layout!r}"
+        )
     for name in names:
         if (xy := known[name](model, joined)) is not None:
             return Layout(name, xy)

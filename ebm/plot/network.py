@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -81,7 +82,9 @@ def graph(
         _draw_arrows(ax, placed.xy, diameter, n_directed)
     if legend and model.hidden.any():
         kinds = {"visible": ("white", style.INK), "hidden": (HIDDEN_FILL, style.ORANGE)}
-        marks = [Line2D([], [], ls="", marker="o", mfc=f, mec=e, label=name) for name, (f, e) in kinds.items()]
+        marks = [
+            Line2D([], [], ls="", marker="o", mfc=f, mec=e, label=name) for name, (f, e) in kinds.items()
+        ]
         style.legend(ax, handles=marks, ncols=2, loc="upper center", bbox_to_anchor=(0.5, 0.02))
     ax.set_aspect("equal")
     ax.autoscale_view()
@@ -105,7 +108,7 @@ def _undirected(dbn: DBN) -> Model:
 
 def _draw_arrows(ax: Axes, xy: Array, diameter: float, count: int) -> None:
     left, heights = xy[:, 0].min() - diameter, np.unique(xy[:, 1])
-    for low, high in zip(heights[:count], heights[1:], strict=False):
+    for low, high in itertools.pairwise(heights[: count + 1]):
         arrow = {"arrowstyle": "-|>", "color": style.INK, "shrinkA": 6, "shrinkB": 6}
         ax.annotate("", (left, low), (left, high), arrowprops=arrow, annotation_clip=False)
 
@@ -162,7 +165,9 @@ def _draw_factors(ax: Axes, model: Model, xy: Array) -> None:
     centres = np.array([xy[scope].mean(axis=0) + (len(scope) == 1) * 0.7 * _diameter(xy) for scope in scopes])
     spokes = [(centre, xy[unit]) for centre, scope in zip(centres, scopes, strict=True) for unit in scope]
     ax.add_collection(LineCollection(spokes, colors=style.GREY, linewidths=0.8, linestyles=":"))
-    ax.scatter(*centres.T, marker="s", s=min(40, 2000 / len(scopes)), color=style.GREEN, zorder=2)
+    ax.scatter(
+        centres[:, 0], centres[:, 1], marker="s", s=min(40, 2000 / len(scopes)), color=style.GREEN, zorder=2
+    )
 
 
 def _write_names(ax: Axes, model: Model, placed: Layout, diameter: float, is_inside: bool) -> None:

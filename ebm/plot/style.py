@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.ticker import MaxNLocator
 
@@ -64,7 +64,7 @@ def name_ticks(axis: Axis, labels: Sequence[Hashable]) -> None:
         axis.set_major_locator(MaxNLocator("auto", integer=True))
         return
     names = [short_name(label) for label in labels]
-    is_crowded = axis.axis_name == "x" and max(map(len, names)) * len(names) > 40
+    is_crowded = isinstance(axis, XAxis) and max(map(len, names)) * len(names) > 40
     axis.set_ticks(range(len(names)), names, parse_math=False, fontsize="small", rotation=90 * is_crowded)
 
 

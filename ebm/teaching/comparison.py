@@ -111,4 +111,6 @@ def compare(
 
     full = dependence(machines[FULL].model, patterns.rows[:MOST_CLAMPED_ROWS])
     dependences = {FULL: full, RESTRICTED: dependence(machines[RESTRICTED].model, full.row[None])}
-    return Comparison(patterns, lab.seed, machines, parity, gradients, lab.copier(patterns), dependences, cost)
+    return Comparison(
+        patterns, lab.seed, machines, parity, gradients, lab.copier(patterns), dependences, cost
+    )

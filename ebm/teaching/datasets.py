@@ -109,8 +109,12 @@ def _count(name: str, description: str, rows: Any, columns: Any) -> Patterns:
     if (is_bad := (table != 0) & (table != 1)).any():
         row, column = np.argwhere(is_bad)[0]
         found = "no value" if np.isnan(table[row, column]) else f"{table[row, column]:g}"
-        raise ValueError(f"The column {columns[column]!r} has {found} in data row {row + 1}; it must be 0 or 1")
+        raise ValueError(
+            f"The column {columns[column]!r} has {found} in data row {row + 1}; it must be 0 or 1"
+        )
     bits = np.arange(table.shape[1])[::-1]
     codes, counts = np.unique(table.astype(np.int64) @ (1 << bits), return_counts=True)
     order = np.argsort(-counts, kind="stable")
-    return Patterns(name, description, columns, (codes[order, None] >> bits & 1).astype(np.int8), counts[order])
+    return Patterns(
+        name, description, columns, (codes[order, None] >> bits & 1).astype(np.int8), counts[order]
+    )

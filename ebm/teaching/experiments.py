@@ -145,7 +145,7 @@ def count_blocks(model: Model, is_free: Array | None = None) -> int:
 
 def dependence(model: Model, rows: Array) -> Dependence:
     """Sum over all hidden states for each of `rows`, and report the row with the largest covariance."""
-    hidden = np.array(list(itertools.product((0, 1), repeat=np.count_nonzero(model.hidden))))
+    hidden = np.array(list(itertools.product((0, 1), repeat=int(model.hidden.sum()))))
     found = []
     for row in rows:
         posterior = softmax(-model.energy(np.hstack([np.tile(row, (len(hidden), 1)), hidden])))

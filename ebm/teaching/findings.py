@@ -124,8 +124,8 @@ def _reconstruction(results: Results) -> str:
     runs, copier = results.gradients, results.copier
     favourite, best = min(runs, key=lambda name: runs[name].reconstruction_error[-1]), _ranking(runs)[0]
     text = (
-        f"Its reconstruction error is {copier.reconstruction_error[-1]:.6f}, yet it finds every pattern equally "
-        f"likely, and its divergence is that of coin flips: {copier.kl[-1]:.3f}."
+        f"Its reconstruction error is {copier.reconstruction_error[-1]:.6f}, yet it finds every pattern "
+        f"equally likely, and its divergence is that of coin flips: {copier.kl[-1]:.3f}."
     )
     if runs[favourite].kl[-1] > runs[best].kl[-1] + CLOSE:
         text += (

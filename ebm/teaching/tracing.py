@@ -86,7 +86,9 @@ class Trace(Displayed, Sequence[Step]):
             ]
             for step in self.steps
         ]
-        title = f"{type(self.sampler).__name__}, {len(self):,} updates from energy {self.energies[0] + 0.0:.6g}"
+        title = (
+            f"{type(self.sampler).__name__}, {len(self):,} updates from energy {self.energies[0] + 0.0:.6g}"
+        )
         return Summary(title, {}, [*columns, "value", "energy change", "energy"], rows, most_rows=40)
 
 
@@ -141,7 +143,9 @@ def trace(
     for sweep, own_beta in enumerate(betas.tolist(), 1):
         for unit, block in zip(free.tolist(), blocks, strict=True):
             before, draw = state[unit].item(), rng.random()
-            net_input, probability, state[unit] = _update(model, state, unit, units[unit], rule, own_beta, draw)
+            net_input, probability, state[unit] = _update(
+                model, state, unit, units[unit], rule, own_beta, draw
+            )
             states.append(state.copy())
             energies.append(model.energy(state))
             change = 0.0 if energies[-1] == energies[-2] else energies[-1] - energies[-2]
