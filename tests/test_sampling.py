@@ -99,6 +99,9 @@ def test_chains_that_never_agree_raise_or_with_hidden_units_warn():
     with pytest.warns(ConvergenceWarning, match="R-hat"):
         samples = ebm.sample(magnet(60, 0.0, hidden=1), 10, beta=2.0, time_limit=0, seed=0)
     assert samples.converged is False and samples.states.shape == (10, 61)
+    assert "NOT converged" in repr(samples)
+    with pytest.raises(ValueError, match="ask for 256 samples"):
+        samples.r_hat()
 
 
 def test_a_mode_that_shows_in_no_single_unit_is_seen():

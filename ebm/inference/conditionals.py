@@ -29,8 +29,8 @@ EXACT_SECONDS = 10.0
 N_SAMPLES, N_SAMPLES_PER_ROW = 4096, 256
 BATCH_VALUES = 1 << 26
 """Rows are sampled in batches whose draws have about this many values."""
-BATCH_SECONDS, TIME_LIMIT = 5.0, 60.0
-"""The least time that a batch gets to settle, and the time that all of them share."""
+TIME_LIMIT, LEAST_SHARE = 50.0, 0.1
+"""The batches share the time that chains get to agree, but each gets this part of it at least."""
 
 
 class Marginals:
@@ -94,6 +94,7 @@ def marginals(
     method: Method | None = None,
     n_samples: int | None = None,
     sampler: Sampler | None = None,
+    time_limit: float = TIME_LIMIT,
     seed: int | None = None,
     n_threads: int | None = None,
     device: str = "cpu",
@@ -103,14 +104,14 @@ def marginals(
 
     `clamp` maps labels to values. A value per row, a DataFrame, or an array with NaN for free
     units asks a batch of questions. `n_samples` is 4,096 by default, or 256 for each row of a
-    batch. Naming a `sampler` implies ``method="sample"``.
+    batch. Naming a `sampler` implies ``method="sample"``. `time_limit` is for the chains to agree.
 
     >>> import ebm
     >>> chain = ebm.Model.from_ising({}, {("a", "b"): -0.8, ("b", "c"): -0.8})
     >>> marginals(chain, {"a": [1, -1]})["c"]
     array([ 0.44094483, -0.44094483])
     """
-    query = _Query(model, beta, method, n_samples, sampler, seed, n_threads, device, progress)
+    query = _Query(model, beta, method, n_samples, sampler, time_limit, seed, n_threads, device, progress)
     held = as_clamp(model, clamp)
     means, stderr, name = query.means(np.atleast_2d(held))
     rows = slice(None) if held.ndim == 2 else 0
@@ -127,6 +128,7 @@ def impute(
     method: Method | None = None,
     n_samples: int | None = None,
     sampler: Sampler | None = None,
+    time_limit: float = TIME_LIMIT,
     seed: int | None = None,
     n_threads: int | None = None,
     device: str = "cpu",
@@ -146,7 +148,7 @@ def impute(
     """
     if fill not in ("mode", "mean", "draw"):
         raise ValueError(f'fill must be "mode", "mean" or "draw", not {fill!r}')
-    query = _Query(model, beta, method, n_samples, sampler, seed, n_threads, device, progress)
+    query = _Query(model, beta, method, n_samples, sampler, time_limit, seed, n_threads, device, progress)
     values = as_data(model, data).astype(np.float64)
     missing = np.isnan(values)
     if (gaps := np.flatnonzero(missing.any(axis=1))).size:
@@ -171,6 +173,7 @@ class _Query:
         method: Method | None,
         n_samples: int | None,
         sampler: Sampler | None,
+        time_limit: float,
         seed: int | None,
         n_threads: int | None,
         device: str,
@@ -187,6 +190,7 @@ class _Query:
         self.n_samples = None if n_samples is None else whole_number("n_samples", n_samples)
         self.options: dict[str, Any] = {"sampler": sampler, "n_threads": n_threads, "device": device}
         self.solver = exact.Solver(model) if method else exact.Solver(model, max_seconds=EXACT_SECONDS)
+        self.time_limit = non_negative("time_limit", time_limit, infinite=True)
         self.converged: bool | None = None if sampler else True
 
     def means(self, rows: Array) -> tuple[Array, Array, str]:
@@ -232,12 +236,11 @@ class _Query:
         return np.sum([self.model.features(states[run]).sum(axis=0) for run in runs], axis=0) / len(states)
 
     def _batches(self, rows: Array, n_samples: int | None = None) -> Iterator[tuple[slice, Samples]]:
-        is_single = len(rows) == 1
-        wanted = n_samples or self.n_samples or (N_SAMPLES if is_single else N_SAMPLES_PER_ROW)
+        wanted = n_samples or self.n_samples or (N_SAMPLES if len(rows) == 1 else N_SAMPLES_PER_ROW)
         # Every chain gives the same number of draws.
         n_samples = wanted + -wanted % (FEWEST_CHAINS if n_samples else DEFAULT_CHAINS)
         step = max(1, BATCH_VALUES // (max(n_samples, N_SAMPLES_PER_ROW) * self.model.n_units))
-        seconds = None if is_single else max(BATCH_SECONDS, TIME_LIMIT * min(1, step / len(rows)) / 2)
+        seconds = self.time_limit * np.clip(step / len(rows), LEAST_SHARE, 1)
         has_one_batch = step >= len(rows)
         with progress_bar("Sampling", not has_one_batch and self.progress) as report:
             for first in range(0, len(rows), step):

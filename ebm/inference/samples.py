@@ -139,6 +139,6 @@ class Samples:
 
     def __repr__(self) -> str:
         size = " x ".join(f"{length:,}" for length in self.states.shape[:-1])
-        return (
-            f"<{size} samples of {self.model.n_units:,} units, from {self.n_chains} chains of {self.sampler}>"
-        )
+        source = "exact" if self.sampler == "exact" else f"from {self.n_chains} chains of {self.sampler}"
+        doubt = ", NOT converged" * (self.converged is False)
+        return f"<{size} samples of {self.model.n_units:,} units, {source}{doubt}>"
