@@ -153,7 +153,7 @@ def threads(data):
 
 
 LARGE_MODEL = """
-import json, resource, time, numpy as np, ebm
+import json, re, time, numpy as np, ebm
 options = dict(sampler=ebm.Gibbs(), n_chains={n_chains}, burn_in=0, thin=1)
 def run(n):
     rng = np.random.default_rng(0)
@@ -167,7 +167,10 @@ def run(n):
     ebm.sample(model, {n_chains}, **options)
     return time.perf_counter() - began
 run(1000)
-print(json.dumps([run(1_000_000), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]))
+seconds = run(1_000_000)
+# Unlike getrusage, this leaves out the peak of the parent process.
+peak = re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]
+print(json.dumps([seconds, int(peak) / 1024]))
 """
 SMALL_SOLVE = "import ebm; ebm.minimize(ebm.Model.from_ising({}, {(0, 1): 1, (1, 2): -1, (0, 2): 1}))"
 

@@ -103,6 +103,13 @@ def test_a_run_is_the_same_wherever_it_is_cut(loop, cuts):
     np.testing.assert_array_equal(pieces.states, whole.states)
 
 
+@pytest.mark.parametrize("case", [zoo.two_valued("lanes"), zoo.mixed("lanes")], ids=["two-valued", "mixed"])
+def test_the_byte_states_of_a_large_model_change_no_draw(case, monkeypatch):
+    usual = ebm.sample(case.model(), 640, burn_in=5, seed=0).states
+    monkeypatch.setattr("ebm.kernels.cpu.many_chains.LARGE", 0)
+    np.testing.assert_array_equal(ebm.sample(case.model(), 640, burn_in=5, seed=0).states, usual)
+
+
 def test_continuing_equals_one_longer_run(device):
     model, options = zoo.two_valued("lanes", "int16").model(), {"n_chains": 8, "thin": 3, "device": device}
     first = ebm.sample(model, 80, burn_in=5, seed=0, **options)

@@ -224,6 +224,16 @@ def test_training_follows_the_cpu(loop, sampler, optimizer, cuda):
     np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-4)
 
 
+@pytest.mark.parametrize("loop", ["blocks", "layers"], indirect=True)
+def test_training_gaussian_units_on_incomplete_rows_follows_the_cpu(loop, cuda):
+    case = dataclasses.replace(zoo.gaussian(loop), hidden=(2, 3))
+    data, models = np.array([[0.3, 1], [np.nan, -1], [1, 0.2], [-2, 0.5]]), [case.model(), case.model()]
+    for model, name in zip(models, ("cpu", cuda), strict=True):
+        ebm.fit(model, data, sampler=ebm.PCD(positive_sweeps=2), batch_size=2, epochs=1, seed=0, device=name)
+    for on_cpu, on_gpu in zip(*(model.terms for model in models), strict=True):
+        np.testing.assert_allclose(on_gpu.parameters, on_cpu.parameters, atol=1e-4)
+
+
 def test_a_device_array_is_accepted_as_data(cuda):
     data, models = np.array([[0, 1], [1, 1], [1, 0]], dtype=np.float32), [ebm.RBM(2, 1), ebm.RBM(2, 1)]
     for model, given in zip(models, (data, open_device(cuda, None).upload(data)), strict=True):

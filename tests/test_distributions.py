@@ -54,7 +54,7 @@ def new_chains(model, n_chains, device, **plan_options):
 @pytest.mark.parametrize("weight_type", ["int16", "float32", "float64"])
 def test_gibbs(loop, weight_type, n_chains, device):
     case = zoo.two_valued(loop, weight_type)
-    assert new_chains(zoo.tiled(case, COPIES), n_chains, device).buffers.state.dtype == weight_type
+    assert new_chains(zoo.tiled(case, COPIES), n_chains, device).plan.wiring.weight.dtype == weight_type
     assert_distributed(case, draw(case, n_chains, device, beta=0.8), beta=0.8)
 
 

@@ -61,7 +61,7 @@ class Plan:
     ) -> None:
         self.device, self.beta, self.penalty, self._model = device, beta, penalty, model
         self.clamped = np.zeros(model.n_units, dtype=bool) if clamped is None else clamped
-        self.is_anchored, self.learning = anchor is not None, learning
+        self.is_anchored = anchor is not None
         self.version = self._model_version = 0
         """Counts changes to the parameters, which make every kept sum stale."""
         self.tabular, self.compiled = model.parts(Tabular), model.parts(CompiledFunction)
@@ -72,6 +72,7 @@ class Plan:
         self.is_discrete = set(kinds) <= {TWO_VALUED, CATEGORICAL}
         self.has_finite_values = all(group.units.values for group in model.groups.values())
         self.precision = choose_precision(model, beta, whole_numbers=not learning, ends_cold=ends_cold)
+        self.narrowest_state = np.int8 if self.is_discrete and not learning else self.precision.weight
 
         found = (
             structure.arrange(model, storage)

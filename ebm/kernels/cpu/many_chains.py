@@ -43,6 +43,8 @@ NOISE_WIDTH = max(LANES, WORKING_BYTES // 8)
 """A draw is a long chain of dependent steps, so several rows' worth at once keep the CPU busier."""
 NOISE_ROWS = 64
 NOISE_SIZE, KEYS_SIZE = NOISE_ROWS * LANES, 2 * NOISE_WIDTH
+LARGE = 1 << 15
+"""From this many rows on, states outgrow the caches, and bytes repay their conversion."""
 LANE_BITS = LANES.bit_length() - 1
 
 
@@ -128,6 +130,9 @@ def suits(plan: Plan, n_chains: int) -> bool:
 
 class Lanes(Loop):
     lanes, keeps_sums, records = LANES, False, True
+
+    def state_dtype(self, plan: Plan) -> Any:
+        return plan.narrowest_state if plan.n_rows >= LARGE else plan.precision.weight
 
     def sweep(
         self,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy import int32
 
 from ebm.graph.checks import Array
@@ -89,7 +88,7 @@ class Blocks(Loop):
 
     def state_dtype(self, plan: Plan) -> Any:
         # A byte each keeps forty million values in an H100's second-level cache.
-        return np.int8 if plan.is_discrete and not plan.learning else plan.precision.weight
+        return plan.narrowest_state
 
     def sweep(
         self,
