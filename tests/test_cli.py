@@ -161,7 +161,8 @@ def test_score_matches_columns_by_name_or_else_by_position(run):
     rows = PAIRS.iloc[:9]
     rows[["d", "b", "a", "c"]].assign(note="x").to_csv("shuffled.csv")
     rows.to_csv("bare.csv", index=False, header=False)
-    rows.rename(columns=str.upper).to_csv("renamed.csv", index=False)
+    rows.add_suffix("2").to_csv("renamed.csv", index=False)
+    rows.rename(columns=str.upper).iloc[:, ::-1].to_csv("capitals.csv", index=False)
     np.save("bare.npy", rows)
     expected = rows.to_numpy() @ [1, 2, 3, 4] - np.logaddexp(0, [1, 2, 3, 4]).sum()
     for file in (
@@ -169,7 +170,8 @@ def test_score_matches_columns_by_name_or_else_by_position(run):
         "shuffled.csv --columns c,a,d,b",
         "bare.csv",
         "bare.npy",
-        "renamed.csv --columns A,B,C,D",
+        "capitals.csv",
+        "renamed.csv --columns a2,b2,c2,d2",
     ):
         assert run(f"score m.ebm {file} -o rows.npy --json")["value"] == pytest.approx(expected.mean())
         assert np.load("rows.npy")[:, 0] == pytest.approx(expected)
@@ -228,6 +230,7 @@ def test_every_unit_has_a_name_that_clamps_it(labels):
         ("train pairs.csv --checkpoint zero.ebm", "no run to resume"),
         ("train pairs.csv --hidden 0", "--model bm"),
         ("train pairs.csv --columns a,z", "none is named 'z'"),
+        ("train pairs.csv --columns a,b,A", "twice"),
         ("train pairs.csv --units real", "must be one of"),
         ("train pairs.csv --units z=spin", "nothing is named 'z'"),
         ("train pairs.csv --units spin", "-1 or 1"),

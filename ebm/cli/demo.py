@@ -10,7 +10,7 @@ SEARCH_SECONDS = 0.2
 
 
 def demo(seed: Seed = 0, n_threads: Threads = None, device: Device = "cpu") -> None:
-    """Train an RBM on real data, sample from it, and anneal a real graph."""
+    """Train an RBM, sample from it and anneal a graph, on real data."""
     print("The first run compiles ebm's kernels, which takes a while. Later runs reuse them.", flush=True)
     options = {"seed": seed, "n_threads": n_threads, "device": device}
     _sample(*_learn(options), options)

@@ -18,16 +18,27 @@ class Selection(NamedTuple):
         return cls(None if columns is None else _names(columns), [] if exclude is None else _names(exclude))
 
     def positions(self, names: Sequence[str]) -> list[int]:
-        """Where the chosen columns are among `names`, in the order asked for."""
-        place = {name: position for position, name in enumerate(names)}
-        for name in (*(self.columns or ()), *self.exclude):
-            if name not in place:
+        """Where the chosen columns are among `names`, in the order asked for.
+
+        Case is ignored, unless it tells two names apart.
+        """
+        place, folded = {name: position for position, name in enumerate(names)}, [n.casefold() for n in names]
+
+        def find(name: str) -> int:
+            if name in place:
+                return place[name]
+            if folded.count(name.casefold()) != 1:
                 raise ValueError(f"columns: none is named {name!r}; they begin {list(names[:8])}")
-        excluded = set(self.exclude)
-        chosen = [name for name in (names if self.columns is None else self.columns) if name not in excluded]
+            return folded.index(name.casefold())
+
+        asked = range(len(names)) if self.columns is None else list(map(find, self.columns))
+        excluded = set(map(find, self.exclude))
+        chosen = [position for position in asked if position not in excluded]
         if not chosen:
             raise ValueError("columns: none is left to read")
-        return [place[name] for name in chosen]
+        if len(set(chosen)) < len(chosen):
+            raise ValueError(f"columns: {names[Counter(chosen).most_common(1)[0][0]]!r} is asked for twice")
+        return chosen
 
 
 def require_distinct(names: Sequence[str]) -> None:
