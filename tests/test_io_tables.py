@@ -102,11 +102,11 @@ def test_columns_are_selected_and_excluded_by_name(folder):
     text = "id,song,loud\n1,blues,0\n2,jazz,1\n3,rock,1\n"
     table = read(folder, text, columns=["loud", "id"])
     assert (table.names, table.values.tolist()) == (("loud", "id"), [[0, 1], [1, 2], [1, 3]])
-    assert read(folder, text, exclude=["id", "song"]).names == ("loud",)
+    assert read(folder, text, exclude=["id", "Song"]).names == ("loud",)
     assert read(folder, "blues,0\njazz,1\n", exclude=[0]).values.tolist() == [[0], [1]]
     for options, message in (
         ({"exclude": "id"}, "--exclude 'song'"),
-        ({"columns": ["Loud"]}, "none is named 'Loud'"),
+        ({"columns": ["lewd"]}, "none is named 'lewd'"),
         ({"columns": []}, "none is left"),
         ({"key": "train"}, "npz"),
     ):

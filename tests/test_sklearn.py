@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from scipy.special import expit
 from sklearn import neural_network
 from sklearn.datasets import load_digits
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -132,7 +132,7 @@ def test_verbose_prints_a_line_per_pass(capsys):
 
 
 def test_grid_search_over_a_pipeline_in_two_processes():
-    pipeline = make_pipeline(BernoulliRBM(48, random_state=0), LogisticRegression(max_iter=1000))
+    pipeline = make_pipeline(BernoulliRBM(48, random_state=0), RidgeClassifier())
     search = GridSearchCV(pipeline, {"bernoullirbm__learning_rate": [1e-9, 0.05]}, cv=2, n_jobs=2)
     search.fit(PIXELS / 16, LABELS)
     assert search.best_params_ == {"bernoullirbm__learning_rate": 0.05}
