@@ -132,11 +132,14 @@ def test_verbose_prints_a_line_per_pass(capsys):
 
 
 def test_grid_search_over_a_pipeline_in_two_processes():
-    pipeline = make_pipeline(BernoulliRBM(48, random_state=0), RidgeClassifier())
-    search = GridSearchCV(pipeline, {"bernoullirbm__learning_rate": [1e-9, 0.05]}, cv=2, n_jobs=2)
-    search.fit(PIXELS / 16, LABELS)
-    assert search.best_params_ == {"bernoullirbm__learning_rate": 0.05}
-    assert search.best_score_ > 0.6  # chance is 0.1
+    pipeline = make_pipeline(BernoulliRBM(random_state=0), RidgeClassifier())
+    here, apart = (
+        GridSearchCV(pipeline, {"bernoullirbm__n_components": [1, 48]}, cv=2, n_jobs=n).fit(BITS, LABELS)
+        for n in (1, 2)
+    )
+    assert apart.best_params_ == {"bernoullirbm__n_components": 48}
+    assert apart.best_score_ > 0.7  # chance is 0.1
+    assert apart.cv_results_["mean_test_score"] == pytest.approx(here.cv_results_["mean_test_score"])
 
 
 def test_to_rbm_is_an_independent_copy():
