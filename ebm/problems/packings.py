@@ -19,8 +19,9 @@ from ebm.problems.walker import Brief, Run, Shortcut, Verdict, Walker, cooling
 
 MAX_TABLE = 100_000_000
 """The most vertices times colours."""
-SET_TEMPERATURES = 0.4, 0.1
-COLOUR_TEMPERATURES = 0.3, 0.1
+SET_TEMPERATURES = 0.3, 0.12
+COLOUR_TEMPERATURES = 0.28, 0.17
+"""Where a run begins and ends, against the weight of a vertex."""
 
 
 @dataclass
@@ -156,7 +157,9 @@ class Colouring(Shortcut):
         if self.is_fewest:
             vertex = np.arange(n)[:, None]
             used = Terms.products(vertex, 1, vertex * k + colours, n * k + colours)
-            problem.write_constraints(Constraints.of(used, n, lambda row: ("counted", nodes[row]), lower=1))
+            problem.write_constraints(
+                Constraints.of(used, n, lambda row: ("counted", nodes[row]), lower=1, upper=1)
+            )
             problem.write_objective(Terms.products(0, 1, n * k + colours))
 
     def walkers(self, brief: Brief) -> list[Walker]:

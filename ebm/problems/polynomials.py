@@ -15,10 +15,14 @@ from ebm.problems.terms import Constraints, Terms, require_few_terms
 from ebm.problems.variables import Variables
 from ebm.problems.walker import Brief, Form, Run, Verdict, Walker, cooling
 
-HOT, COLD = 0.3, 0.02
+HOT, COLD = 0.2, 0.05
 """The temperatures of a run, against a large change of the cost and a small one."""
 LEAST_WEIGHT, MOST_WEIGHT = 1e-2, 1e4
-RISE, FALL = 2.0, 2.0
+"""The range of a constraint's weight, against the coldest temperature and the hottest."""
+RISE, FALL = 0.6, 8.0
+"""Weights fall faster than they rise, which keeps the search at the edge of what is feasible."""
+CLOSING = 0.9
+"""From here on in a run the two trade places, so that it ends at a feasible state."""
 
 
 @dataclass
@@ -123,6 +127,9 @@ class Polynomials(Form):
         small = np.quantile(np.abs(terms.weights), 0.05)
         finest = max(np.median(gaps[gaps > 1e-9 * weights]), small / 100)
         hot = HOT * np.quantile(swings[swings > 0], 0.95)
+        if (terms.degrees > 1).any():
+            # Variables that agree pull together, harder than at a random state.
+            hot = max(hot, 0.8 * np.median(np.abs(terms.weights[terms.degrees > 1])))
         return float(hot), float(min(hot / 8, COLD * small, 0.2 * finest))
 
 
@@ -147,7 +154,7 @@ class _Chain(Walker):
         # A longer run can afford to tune its weights more gently.
         rate = (self.sweep_work / run.work) ** 0.5
         beta = cooling(self.hot, self.cold, cooled)
-        rise, fall = min(RISE * rate, 1.0), min(FALL * rate, 1.0)
+        rise, fall = (min(pace * rate, 1.0) for pace in ((RISE, FALL) if cooled < CLOSING else (FALL, RISE)))
         general.anneal_problem(
             self.layout, self.ledger, self.move, self.tuning, self.record, beta, rise, fall, until
         )

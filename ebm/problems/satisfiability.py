@@ -20,8 +20,11 @@ from ebm.problems.terms import Constraints, Terms
 from ebm.problems.variables import MAX_VARIABLES, Family
 from ebm.problems.walker import Brief, Run, Shortcut, Verdict, Walker, cooling
 
-HOT, COLD = 1.0, 0.2
-STRESS, STRESSED_TEMPERATURE = 0.1, 0.2
+COOLED = (0.0, 0.3, 0.31, 0.75, 1.0)
+TEMPERATURES = (0.25, 0.55, 1.0, 0.7, 0.2)
+STRESSES = (0.03, 0.003, 0.0, 0.0, 0.0)
+"""A run has three parts. Stress suits structured formulas, a steady heat suits large random ones,
+and cooling suits those that cannot be satisfied."""
 
 
 def max_sat(
@@ -105,21 +108,18 @@ class _Flipper(Walker):
         self.sweep_work = kernels.MOVE_WORK * values.size + formula.literals.items.size
         sizes = weights if weights.size else np.ones(1)
         self.heavy, self.light = float(sizes.mean()), float(np.quantile(sizes, 0.1))
-        self.is_stressed = False
+        self.is_stressed: bool = False
         kernels.recount(formula, self.state)
 
     def advance(self, run: Run, cooled: float, until: int) -> None:
-        is_stressed = MODE(run, cooled)
-        if self.is_stressed and not is_stressed:
+        temperature, stress = (float(np.interp(cooled, COOLED, line)) for line in (TEMPERATURES, STRESSES))
+        if self.is_stressed and not stress:
             self.state.stressed[:] = self.formula.weights
             kernels.recount(self.formula, self.state)
-        self.is_stressed = is_stressed
-        beta = (
-            1 / (STRESSED_TEMPERATURE * self.light)
-            if is_stressed
-            else cooling(HOT * self.heavy, COLD * self.light, cooled)
-        )
-        kernels.anneal_clauses(self.formula, self.state, self.record, beta, STRESS * is_stressed, until)
+        self.is_stressed = stress > 0
+        # The last stretch of a run brings the temperature down to the scale of the light clauses.
+        beta = cooling(self.heavy, self.light, max(4 * cooled - 3, 0)) / temperature
+        kernels.anneal_clauses(self.formula, self.state, self.record, beta, stress, until)
 
     def current(self) -> tuple[float, Array]:
         return float(
@@ -130,7 +130,3 @@ class _Flipper(Walker):
         values = self.start.copy()
         values[self.is_free] = state
         return values
-
-
-def MODE(run: Run, cooled: float) -> bool:
-    return False

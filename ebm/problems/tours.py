@@ -17,7 +17,7 @@ from ebm.problems.walker import Brief, Run, Shortcut, Verdict, Walker, cooling
 
 MAX_CITIES = 10_000
 N_NEAREST = 16
-HOT, COLD = 0.5, 0.02
+HOT, COLD = 0.5, 0.05
 """The temperatures of a run, against the usual choice between a city's near neighbours."""
 
 
