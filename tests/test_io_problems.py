@@ -16,11 +16,13 @@ from ebm.optimize.search import Search
 FILES = {
     "a.qubo": "c note\np qubo 0 3 2 2\n0 0 -3\n2 2 1.5\nc couplers\n0 1 4\n1 2 -2\n",
     "a.qplib": "! note\nname\nQBN\nmaximize\n2 # variables\n1\n2 1 -6\n1.0\n1\n2 2.5\n7\n1e308\n",
-    "b.qplib": "name\nLIQ\nminimize\n2\n1\n-1\n0\n0\n1\n1 2 1 2\n1\n1 1 1\n1e20\n-1e20\n0\n7\n0\n1\n0\n5\n1\n2 4\n",
+    "b.qplib": "name\nLIQ\nminimize\n2\n1\n-1\n0\n0\n1\n1 2 1 2\n1\n1 1 1\n"
+    "1e20\n-1e20\n0\n7\n0\n1\n0\n5\n1\n2 4\n",
     "a.col": "c note\np edge 4 4\nn 1 9\ne 1 2\ne 2 3\ne 3 1\ne 3 4\n",
     "a.clq": "p col 4 8\ne 1 2\ne 2 3\ne 3 1\ne 3 4\ne 2 1\ne 3 2\ne 1 3\ne 4 3\n",
     "a.cnf": "c note\np cnf 2  4 \n 1\n2 0 -1 0\n-2 0\n1 -2 0\n%\n0\n",
-    "a.tsp": "NAME : a\nDIMENSION: 3\nEDGE_WEIGHT_TYPE : EUC_2D\nNODE_COORD_SECTION\n1 0 0\n3 3 4.2\n2 3 0\n EOF\n",
+    "a.tsp": "NAME : a\nDIMENSION: 3\nEDGE_WEIGHT_TYPE : EUC_2D\n"
+    "NODE_COORD_SECTION\n1 0 0\n3 3 4.2\n2 3 0\n EOF\n",
     "b.tsp": "DIMENSION: 3\nEDGE_WEIGHT_FORMAT: LOWER_DIAG_ROW\nEDGE_WEIGHT_SECTION\n0 1 0 20\n300 0\n",
 }
 BEST = dict(zip(FILES, [-3, 9.5, -5, 3, 3, 1, 12, 321], strict=True))

@@ -70,8 +70,9 @@ class Qubo:
     def encode(self, values: Array) -> Array:
         variables = self.form.variables
         left = variables.features(values) - variables.column("low")[variables.owner]
-        bits = np.zeros(self.digits.size, np.int8)
-        for bit in np.argsort(-self.digits, kind="stable"):
+        bits = (left[self.features] >= self.digits).astype(np.int8)
+        shared = np.flatnonzero(np.bincount(self.features)[self.features] > 1)
+        for bit in shared[np.argsort(-self.digits[shared], kind="stable")]:
             bits[bit] = left[self.features[bit]] >= self.digits[bit]
             left[self.features[bit]] -= self.digits[bit] * int(bits[bit])
         return bits
