@@ -34,6 +34,7 @@ _HOMES = {
     "optimize.solution": "Solution",
     "problems": "Answer Problem",
     "": "problems plot applications testing",
+    "networks": "Network fine_tune",
     "models.deep": "DBN DBM",
     "teaching.comparison": "compare",
     "teaching.tracing": "trace",

@@ -92,17 +92,17 @@ def test_weights_show_the_matrix_and_grey_for_no_edge(ax):
 
 
 def test_tiles_keep_their_order_and_orientation(ax):
-    rows = np.zeros((4, 12 * 14))
+    rows = np.zeros((4, 12 * 16))
     rows[1, 3] = 1
-    is_black = (plot.samples(rows, shape=(12, 14), ax=ax).images[0].get_array()[..., :3] == 0).all(axis=-1)
-    assert np.argwhere(is_black).tolist() == [[1, 15 + 1 + 3]]
+    is_black = (plot.samples(rows, shape=(12, 16), ax=ax).images[0].get_array()[..., :3] == 0).all(axis=-1)
+    assert np.argwhere(is_black).tolist() == [[1, 17 + 1 + 3]]
 
 
 def test_a_filter_is_one_hidden_units_weights(ax):
-    rbm = ebm.RBM(144, 4)
-    rbm.weights[12 + 5, 2] = 1
+    rbm = ebm.RBM(256, 4)
+    rbm.weights[16 + 5, 2] = 1
     is_dark = plot.filters(rbm, ax=ax).images[0].get_array()[..., 0] < 0.1
-    assert np.argwhere(is_dark).tolist() == [[13 + 1 + 1, 1 + 5]]
+    assert np.argwhere(is_dark).tolist() == [[17 + 1 + 1, 1 + 5]]
 
 
 @pytest.mark.parametrize("case", [zoo.two_valued("dense"), zoo.mixed("dense")])

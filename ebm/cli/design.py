@@ -15,6 +15,7 @@ from ebm.graph.model import Declaration, Model
 from ebm.graph.terms import row_chunks
 from ebm.graph.units import Binary, Categorical, Gaussian, Spin, Unit
 from ebm.io.tables import DataTable
+from ebm.models.deep import DBN
 from ebm.models.machines import RBM, BoltzmannMachine
 
 TYPES = ("binary", "spin", "categorical", "gaussian")
@@ -83,10 +84,32 @@ def _survey(values: Array) -> tuple[Array, Array, Array, Array]:
     return low, high, is_whole, has_zero
 
 
+def hidden_sizes(kind: str, option: str | None) -> list[int]:
+    parts = [] if option is None else [part.strip() for part in option.split(",")]
+    if not all(part.isdecimal() for part in parts):
+        raise ValueError(f"--hidden takes whole numbers, such as 500 or, for a DBN, 500,200; not {option!r}")
+    if len(parts) > 1 and kind != "dbn":
+        raise ValueError(f"--hidden {option} names several layers, which needs --model dbn")
+    return list(map(int, parts))
+
+
+def _default_hidden(units: list[Unit]) -> int:
+    return int(np.clip(len(units), FEWEST_HIDDEN, MOST_HIDDEN))
+
+
+def build_dbn(units: list[Unit], names: Sequence[str] | None, sizes: list[int]) -> DBN:
+    if (kinds := set(map(type_name, units))) not in ({"binary"}, {"gaussian"}):
+        raise ValueError(
+            f"A DBN's columns are all binary or all Gaussian, but these are {' and '.join(sorted(kinds))}; "
+            "pass --units gaussian, or --exclude some"
+        )
+    return DBN([names or len(units), *(sizes or [_default_hidden(units)] * 2)], units[0])
+
+
 def build(kind: str, units: list[Unit], names: Sequence[str] | None, n_hidden: int | None) -> Model:
     """An "rbm" or a fully connected "bm". Its hidden units are spins beside spins, and else binary."""
     if n_hidden is None:
-        n_hidden = int(np.clip(len(units), FEWEST_HIDDEN, MOST_HIDDEN)) if kind == "rbm" else 0
+        n_hidden = _default_hidden(units) if kind == "rbm" else 0
     if kind == "rbm" and not n_hidden:
         raise ValueError("An RBM needs hidden units; for a model without any, use --model bm")
     columns: dict[Unit, list[int]] = defaultdict(list)

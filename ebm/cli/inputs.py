@@ -17,17 +17,22 @@ from ebm.io.archive import load
 from ebm.io.formats import read
 from ebm.io.tables import DataTable, read_table
 from ebm.io.text import content_suffix
+from ebm.models.deep import DBN
 
 PIXEL_HINT = "For 0-255 pixels, add --threshold 127"
 
 
-def open_model(path: Path, format: str | None) -> Model:
+def open_model(path: Path, format: str | None) -> tuple[Any, Model]:
+    """What the verbs take, and the model that names its units. They differ for a DBN."""
     if format is None and content_suffix(path) != ".uai":
-        return load(path)
+        saved = load(path)
+        if not isinstance(saved, Model | DBN):
+            raise ValueError(f"{path} holds {saved!r}, which is no distribution to sample or score")
+        return saved, saved.to_model() if isinstance(saved, DBN) else saved
     model = read(path, format)
     if not isinstance(model, Model):
         raise ValueError(f"{path} holds a problem with constraints, which only `ebm solve` takes")
-    return model
+    return model, model
 
 
 def unit_names(model: Model) -> list[str]:

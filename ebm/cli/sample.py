@@ -47,10 +47,10 @@ def sample(
     from ebm.io.tables import WRITABLE, write_table
 
     require_output(output, file, suffixes=WRITABLE)
-    model = open_model(file, format)
+    source, model = open_model(file, format)
     kinds: Any = {"gibbs": ebm.Gibbs, "metropolis": ebm.Metropolis, "tempering": ebm.ParallelTempering}
     samples = ebm.sample(
-        model,
+        source,
         n_samples,
         sampler=kinds[sampler]() if sampler else None,
         n_chains=n_chains,

@@ -43,7 +43,7 @@ def score(
     if data is None and any(o is not None for o in (output, key, columns, exclude, header, threshold, scale)):
         raise ValueError("--output and the options for reading a table need a data file after the model")
     require_output(output, file, data, suffixes=WRITABLE)
-    model = open_model(file, format)
+    source, model = open_model(file, format)
     settings: dict[str, Any] = {"beta": beta, "clamp": parse_clamp(model, clamp), "method": method}
     settings |= {
         "time_limit": time_limit,
@@ -53,11 +53,13 @@ def score(
     }
     result: dict[str, Any] = {"quantity": "log_partition" if data is None else "log_likelihood"}
     if data is None:
-        estimate = ebm.log_partition(model, **settings)
+        # A DBN's directed layers are normalised, so its Z is that of its top RBM.
+        is_plain = (beta, settings["clamp"]) == (1, None)
+        estimate = ebm.log_partition(source.top if source is not model and is_plain else model, **settings)
         lines: dict[str, str | None] = {"log Z": _with_error(estimate)}
     else:
         rows = Reader(columns, exclude, header, threshold, scale).read_for(model, data, key)
-        estimate = ebm.log_likelihood(model, rows, **settings)
+        estimate = ebm.log_likelihood(source, rows, **settings)
         assert estimate.rows is not None
         n_forbidden = int((estimate.rows == -float("inf")).sum())
         result |= {"n_rows": len(rows), "n_forbidden_rows": n_forbidden}
@@ -66,12 +68,16 @@ def score(
             + f", {n_forbidden:,} of them forbidden" * bool(n_forbidden),
             "log p": f"{_with_error(estimate)} per row",
         }
+        if source is not model:
+            result["quantity"] = "log_likelihood_bound"
+            lines["log p"] = f"at least {lines['log p']}, a variational lower bound"
         if output is not None:
             write_table(output, estimate.rows[:, None], ["log_likelihood"])
     for name in ("value", "stderr", "exact", "method", "converged", "ess", "reverse"):
         result[name] = getattr(estimate, name)
     result["seed"] = settings["seed"]
-    lines["Method"] = f"{estimate.method}, " + ("exact" if estimate.exact else _diagnosis(estimate))
+    method_line = f"{estimate.method}, " + (_diagnosis(estimate) if estimate.method == "AIS" else "exact")
+    lines["Method"] = f"log Z by {method_line}" if result["quantity"].endswith("bound") else method_line
     lines |= {
         "Seed": None if estimate.exact else str(result["seed"]),
         "Rows": f"in {output}" if output else None,

@@ -21,10 +21,16 @@ def train(
         Path | None, typer.Option("--output", "-o", help="Where to save the model.", show_default="DATA.ebm")
     ] = None,
     model: Annotated[
-        Literal["rbm", "bm"], typer.Option(help="A restricted or a fully connected Boltzmann machine.")
+        Literal["rbm", "bm", "dbn"],
+        typer.Option(help="A restricted or a fully connected Boltzmann machine, or a deep belief network."),
     ] = "rbm",
     hidden: Annotated[
-        Count, typer.Option(help="Hidden units.", min=0, show_default="one per column, 8 to 500; for bm, 0")
+        str | None,
+        typer.Option(
+            metavar="N[,N...]",
+            help="Hidden units; for dbn, those of each layer.",
+            show_default="one per column, 8 to 500; for bm, 0; for dbn, two such layers",
+        ),
     ] = None,
     units: Annotated[
         list[str] | None,
@@ -80,17 +86,25 @@ def train(
     if validation == data and validation_key is None:
         raise ValueError("--validation is the training data; for another array of it, use --validation-key")
     method, reader = _method(sampler, k), Reader(columns, exclude, header, threshold, scale)
+    sizes = design.hidden_sizes(model, hidden)
     table = reader.read(data, key)
     types = design.choose_units(table, units or [])
-    machine = design.build(model, types, table.names, hidden)
-    held_out = reader.read_for(machine, validation, validation_key) if validation else None
+    machine: Any
+    if model == "dbn":
+        machine = design.build_dbn(types, table.names, sizes)
+        bottom, sizes = machine.layers[0], machine.sizes[1:]
+    else:
+        machine = bottom = design.build(model, types, table.names, sizes[0] if sizes else None)
+        sizes = [int(machine.hidden.sum())]
+    held_out = reader.read_for(bottom, validation, validation_key) if validation else None
     result: dict[str, Any] = {
         "data": str(data),
         "n_rows": len(table.values),
         "columns": table.names,
         "model": model,
         "visible": Counter(map(design.type_name, types)),
-        "n_hidden": int(machine.hidden.sum()),
+        "n_hidden": sum(sizes),
+        "layers": sizes,
     }
     if not as_json:
         print_lines(_describe_start(result))
@@ -120,13 +134,15 @@ def train(
         _keep_unfinished(machine, output, "Stopped")
         raise
     ebm.save(machine, output)
+    histories: Any = history if model == "dbn" else [history]
+    history = histories[-1]
     last = history[-1]
     scored = history[history.best_epoch - 1] if patience and history.best_epoch else last
     result |= {
         "output": str(output),
         "epochs": last.epoch,
-        "updates": last.updates,
-        "seconds": last.seconds,
+        "updates": sum(own[-1].updates for own in histories),
+        "seconds": sum(own[-1].seconds for own in histories),
         "stop_reason": history.stop_reason,
         "saved_epoch": scored.epoch,
         "reconstruction_error": scored.reconstruction_error,
@@ -169,20 +185,22 @@ def _describe_start(result: dict[str, Any]) -> dict[str, str | None]:
     names, n_columns = result["columns"], result["visible"].total()
     shown = names and ", ".join(names[:MOST_SHOWN]) + ", ..." * (n_columns > MOST_SHOWN)
     visible = ", ".join(f"{count:,} {name}" for name, count in result["visible"].items())
+    hidden = " + ".join(f"{size:,}" for size in result["layers"])
     return {
         "Data": f"{result['data']}, {result['n_rows']:,} rows of {n_columns:,} columns",
         "Columns": shown,
-        "Model": f"{result['model'].upper()}; visible units: {visible}; hidden units: {result['n_hidden']:,}",
+        "Model": f"{result['model'].upper()}; visible units: {visible}; hidden units: {hidden}",
     }
 
 
 def _describe_end(result: dict[str, Any]) -> dict[str, str | None]:
     score, is_early = result["validation_log_likelihood"], result["stop_reason"] == "patience"
+    of_top = ", in the top RBM" * (len(result["layers"]) > 1)
     return {
         "Trained": "{epochs:,} epochs, {updates:,} updates, {seconds:.1f} s".format_map(result)
         + ", stopped early" * is_early,
-        "Fit": f"mean squared reconstruction error {result['reconstruction_error']:.4g}",
-        "Held out": None if math.isnan(score) else f"log-likelihood {score:.4f} per row",
+        "Fit": f"mean squared reconstruction error {result['reconstruction_error']:.4g}{of_top}",
+        "Held out": None if math.isnan(score) else f"log-likelihood {score:.4f} per row{of_top}",
         "Seed": str(result["seed"]),
         "Saved": "{output}, as of epoch {saved_epoch:,}".format_map(result),
     }

@@ -8,10 +8,13 @@ import numpy as np
 
 from ebm.graph.checks import Array
 from ebm.graph.model import Model
+from ebm.graph.stack import Stack
 from ebm.graph.support import require_normalisable
 
 
 def require_model(model: Any) -> None:
+    if isinstance(model, Stack):
+        raise TypeError(f"This needs one undirected model, which {model!r} gives with its to_model()")
     if not isinstance(model, Model):
         raise TypeError(f"The first argument must be an ebm.Model, not {type(model).__name__}")
     model.validate()

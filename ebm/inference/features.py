@@ -13,6 +13,7 @@ from ebm.graph.convert import biases
 from ebm.graph.factors import Factor
 from ebm.graph.group import Group
 from ebm.graph.model import Model
+from ebm.graph.stack import accepts_stack
 from ebm.graph.states import as_data
 from ebm.graph.terms import Block, Couplings, as_slice, row_chunks
 from ebm.graph.units import Binary, Categorical, TwoValued, is_tabular
@@ -26,6 +27,7 @@ CERTAIN = 1e15
 """Stands for the infinite field of a forbidden value."""
 
 
+@accepts_stack
 def transform(
     model: Model,
     data: Any,

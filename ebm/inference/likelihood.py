@@ -9,6 +9,7 @@ import numpy as np
 
 from ebm.graph.checks import Array
 from ebm.graph.model import Model
+from ebm.graph.stack import accepts_stack
 from ebm.graph.states import as_clamp, as_data, with_hidden
 from ebm.inference.arguments import require_distribution, require_model
 from ebm.inference.estimate import Estimate
@@ -19,6 +20,7 @@ ROW_TOLERANCE = 0.2
 MAX_EXAMPLES = 1000
 
 
+@accepts_stack
 def log_likelihood(
     model: Model,
     data: Any,

@@ -12,6 +12,7 @@ import numpy as np
 
 from ebm.graph.checks import Array, non_negative, whole_number
 from ebm.graph.model import Model
+from ebm.graph.stack import accepts_stack
 from ebm.graph.states import as_clamp
 from ebm.graph.support import frozen_by
 from ebm.inference import exact
@@ -41,6 +42,7 @@ EXACT_SECONDS, EXACT_VALUES = 1.0, 1 << 25
 TIME_LIMIT, TIME_LIMIT_IF_HIDDEN = 60.0, 25.0
 
 
+@accepts_stack
 def sample(
     model: Model,
     n_samples: int = 1000,

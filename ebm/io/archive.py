@@ -6,14 +6,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from ebm.graph.model import Model
+from ebm.graph.stack import Stack
 from ebm.io import container
 from ebm.io.atomic import FilePath
-from ebm.io.decode import decode_model
-from ebm.io.encode import encode_model
+from ebm.io.stacks import decode_any, encode_any
+from ebm.networks.network import Network
 
 
-def save(model: Model, path: FilePath) -> None:
-    """Write the whole model to `path`. An earlier file there survives any failure.
+def save(model: Model | Stack | Network, path: FilePath) -> None:
+    """Write a whole model, DBN or network to `path`. An earlier file there survives any failure.
 
     Labels must be strings, numbers or nested tuples of them.
 
@@ -23,10 +24,10 @@ def save(model: Model, path: FilePath) -> None:
     ...     load(f"{folder}/model.ebm").energy([1, 0])
     -3.0
     """
-    container.write(path, {"model": encode_model(model)})
+    container.write(path, {"model": encode_any(model)})
 
 
-def load(path: FilePath, functions: Mapping[str, Any] | None = None) -> Model:
+def load(path: FilePath, functions: Mapping[str, Any] | None = None) -> Any:
     """The model that `save` wrote. A file holds no code, and loading runs none from it.
 
     `functions` supplies your own code by name: a factor's function under the factor's name, and
@@ -38,7 +39,7 @@ def load(path: FilePath, functions: Mapping[str, Any] | None = None) -> Model:
         raise TypeError(f"functions must map names to objects, such as {{'f': f}}, not {functions!r}")
     sections = container.read(path)
     try:
-        return decode_model(sections["model"], functions or {})
+        return decode_any(sections["model"], functions or {})
     except ValueError as error:
         raise ValueError(f"Cannot load {path}: {error}") from error
     except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:

@@ -9,9 +9,10 @@ from typing import Any
 
 from ebm.graph.checks import whole_number
 from ebm.graph.model import Model
+from ebm.graph.stack import Stack
 from ebm.io import container
 from ebm.io.atomic import FilePath
-from ebm.io.encode import encode_model
+from ebm.io.stacks import encode_any
 
 DEFAULT_SECONDS = 10.0
 
@@ -27,10 +28,10 @@ class Checkpoint:
         self.path, self.every = Path(path), None if every is None else whole_number("every", every)
         self._written = time.monotonic()
 
-    def read(self, model: Model) -> dict[str, Any] | None:
+    def read(self, model: Model | Stack) -> dict[str, Any] | None:
         # What would fail at the first write should fail before any work is done.
         tempfile.TemporaryFile(dir=self.path.parent).close()
-        encode_model(model)
+        encode_any(model)
         if not self.path.exists():
             return None
         sections = container.read(self.path)
@@ -46,7 +47,7 @@ class Checkpoint:
     def is_due(self, epoch: int) -> bool:
         return epoch % self.every == 0 if self.every else time.monotonic() > self._written + DEFAULT_SECONDS
 
-    def write(self, model: Model, run: dict[str, Any]) -> None:
+    def write(self, model: Model | Stack, run: dict[str, Any]) -> None:
         parameters = [term.parameters for term in model.terms]
-        container.write(self.path, {"model": encode_model(model), "run": run | {"parameters": parameters}})
+        container.write(self.path, {"model": encode_any(model), "run": run | {"parameters": parameters}})
         self._written = time.monotonic()

@@ -16,9 +16,15 @@ from ebm.graph.units import Binary, Categorical, Gaussian, Spin, Unit
 from ebm.io.container import Record
 from ebm.io.custom import Catalogue, fingerprint
 from ebm.io.labels import encode_label, encode_labels
+from ebm.models.deep import DBM
 from ebm.models.machines import RBM, BoltzmannMachine
 
-CLASSES: dict[str, type[Model]] = {"Model": Model, "RBM": RBM, "BoltzmannMachine": BoltzmannMachine}
+CLASSES: dict[str, type[Model]] = {
+    "Model": Model,
+    "RBM": RBM,
+    "BoltzmannMachine": BoltzmannMachine,
+    "DBM": DBM,
+}
 
 
 def encode_model(model: Model) -> Record:

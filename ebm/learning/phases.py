@@ -132,10 +132,11 @@ class Phases:
             )
             self.ascent.uncentre()
             return
+        placed_picks = device.readable(picks)
         for step, rate in enumerate(rates.tolist()):
             own = slice(step * size, (step + 1) * size)
             is_complete = not (has_missing and np.isnan(rows[own]).any())
-            positive = self._clamp(values, device.readable(picks[own]), is_complete)
+            positive = self._clamp(values, placed_picks[own], is_complete)
             self._release(positive)
             self._climb(positive, rate)
 

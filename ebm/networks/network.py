@@ -93,10 +93,16 @@ def usual_values(columns: Model) -> Array:
     return group.bias.parameters * (0 if group.variance is None else group.variance.parameters)
 
 
+def note_usual_values(columns: Model, means: Array) -> None:
+    group = next(iter(columns.groups.values()))
+    if group.variance is not None:
+        group.bias.parameters = means / group.variance.parameters
+
+
 def complete_rows(columns: Model, data: Any) -> Dataset:
     rows = Dataset(columns, data)
     if rows.has_missing:
-        raise ValueError("data has missing values (NaN), which a network cannot take")
+        raise ValueError("data has missing values (NaN), which a network cannot take; fill them in first")
     return rows
 
 

@@ -25,7 +25,7 @@ from ebm.learning.optimizers import (
 )
 from ebm.learning.trainer import DivergenceError
 from ebm.networks.examples import Examples
-from ebm.networks.network import Layer, Network, in_frames, out_of_frames
+from ebm.networks.network import Layer, Network, in_frames, note_usual_values, out_of_frames
 from ebm.networks.passes import BackPropagation
 
 START, SHUFFLE, DROPOUT = range(3)
@@ -127,6 +127,7 @@ def fine_tune(
         dropout=dropout,
         input_dropout=input_dropout,
     )
+    note_usual_values(network.inputs, examples.inputs.mean)
 
     def scores(runs: Iterable[tuple[Array, Array]]) -> list[float]:
         totals = sum(np.append(examples.scores(passes.outputs(x), y), len(x)) for x, y in runs)

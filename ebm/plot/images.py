@@ -24,6 +24,8 @@ from ebm.plot import style
 
 MAX_CELLS = 30_000_000
 SMALLEST_IMAGE = 9
+SMALLEST_TILE = 16
+"""Smaller images are enlarged, so that the line of one pixel between them stays thin."""
 VALUES = colormaps["gray_r"].with_extremes(bad=style.SKY)
 """Missing values are light blue."""
 
@@ -168,7 +170,7 @@ def _tile(ax: Axes, images: Array, colours: Colormap, scale: Normalize) -> AxesI
     """Lay the images out in a grid that is about square, with a gap between them."""
     n, height, width = images.shape
     n_columns = min(n, math.ceil(math.sqrt(n * (height + 1) / (width + 1))))
-    n_rows, zoom = -(-n // n_columns), max(1, 12 // max(height, width))
+    n_rows, zoom = -(-n // n_columns), -(-SMALLEST_TILE // max(height, width))
     tiles = np.empty((n_rows * n_columns, height * zoom + 1, width * zoom + 1, 4))
     tiles[...] = 0.75, 0.78, 0.81, 1
     pixels = ScalarMappable(scale, colours).to_rgba(np.ma.masked_invalid(images.astype(float).ravel()))

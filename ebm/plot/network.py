@@ -14,7 +14,7 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 from scipy.spatial import KDTree
 
-from ebm.graph.checks import Array
+from ebm.graph.checks import Array, non_negative
 from ebm.graph.model import Model
 from ebm.graph.states import as_states
 from ebm.graph.terms import Couplings
@@ -35,6 +35,7 @@ def graph(
     *,
     state: Any = None,
     layout: str | Mapping[Any, Any] | None = None,
+    max_weight: float | None = None,
     legend: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
@@ -44,6 +45,7 @@ def graph(
     are on are dark. `layout` is "layers", "lattice", "circle", "spring" or a mapping from label to
     (x, y); by default it is the first of these that suits the graph. Of more than 3,000 weights
     only the strongest are drawn, and the title says so. Arrows mark the directed layers of a DBN.
+    `max_weight` is the end of the colour scale: give several graphs the same one to compare them.
     """
     n_directed = len(model.generators) if isinstance(model, DBN) else 0
     model = _undirected(model) if isinstance(model, DBN) else model
@@ -58,7 +60,7 @@ def graph(
     placed = layouts.arrange(model, joined, layout)
     fills = np.where(model.hidden, HIDDEN_FILL, "white") if state is None else state_fills(model, state)
     ax = style.axes(ax, (5.5, 4.5))
-    _draw_edges(ax, joined, placed, legend)
+    _draw_edges(ax, joined, placed, max_weight, legend)
     _draw_factors(ax, model, placed.xy)
     diameter = _diameter(placed.xy) * (0.55 if placed.name == "lattice" else 1)
     circles = EllipseCollection(
@@ -134,7 +136,7 @@ def _diameter(xy: Array) -> float:
     return float(np.clip(0.8 * gap, 0.006 * extent, 0.14 * extent))
 
 
-def _draw_edges(ax: Axes, joined: Links, placed: Layout, has_bar: bool) -> None:
+def _draw_edges(ax: Axes, joined: Links, placed: Layout, max_weight: float | None, has_bar: bool) -> None:
     is_lattice = placed.name == "lattice"
     kept = np.argsort(np.abs(joined.weight))[-(MOST_LATTICE_EDGES if is_lattice else MOST_EDGES) :]
     if len(kept) < len(joined.weight):
@@ -147,8 +149,8 @@ def _draw_edges(ax: Axes, joined: Links, placed: Layout, has_bar: bool) -> None:
         end[wraps] = start[wraps] - stub
         start, end = np.concatenate([start, far_end]), np.concatenate([end, far_end + stub])
         weight = np.concatenate([weight, weight[wraps]])
-    scale = style.symmetric(weight)
-    size = np.abs(weight) / scale.vmax
+    scale = style.symmetric(weight if max_weight is None else np.array(non_negative("max_weight", max_weight)))
+    size = np.minimum(np.abs(weight) / scale.vmax, 1)
     # The scale's white middle would hide weak edges, and the point is to show which exist.
     colours = np.where(size[:, None] < 0.1, to_rgba_array(style.PALE), style.SIGNED(scale(weight)))
     thickest = float(np.clip((40 if is_lattice else 24) / np.sqrt(len(weight) + 1), 0.6, 3))

@@ -22,7 +22,6 @@ from ebm.problems.walker import Form, Shortcut
 
 if TYPE_CHECKING:
     from ebm.problems.answer import Progress
-    from ebm.samplers.protocol import Sampler
 
 MAX_INTEGER = 10**15
 
@@ -242,7 +241,7 @@ class Problem:
     def minimize(
         self,
         *,
-        sampler: Sampler | None = None,
+        sampler: Any = None,
         time_limit: float | None = None,
         target: float | None = None,
         n_chains: int | None = None,

@@ -20,7 +20,6 @@ from ebm.problems.polynomials import Polynomials
 from ebm.problems.qubo import Qubo
 from ebm.problems.runs import Runs
 from ebm.problems.walker import Brief, Verdict
-from ebm.samplers.protocol import Sampler
 
 if TYPE_CHECKING:
     from ebm.problems.problem import Problem
@@ -81,7 +80,7 @@ class Solve:
 
     def run(
         self,
-        sampler: Sampler | None,
+        sampler: Any,
         n_chains: int | None,
         n_threads: int | None,
         device: str,
@@ -132,7 +131,7 @@ class Solve:
 
     def _run_model(
         self,
-        sampler: Sampler | None,
+        sampler: Any,
         n_chains: int | None,
         n_threads: int | None,
         device: str,

@@ -11,6 +11,7 @@ from ebm import plot
 from ebm.graph.checks import Array
 from ebm.plot import style
 from ebm.plot.curves import draw_curves
+from ebm.plot.layouts import links
 from ebm.teaching import datasets
 from ebm.teaching.experiments import Dependence, Run
 from ebm.teaching.results import Results
@@ -27,8 +28,9 @@ def draw(results: Results) -> dict[str, Figure]:
         figures[name] = Figure(size, layout="constrained")
         return figures[name].subplots()
 
+    largest = max(np.abs(links(run.model).weight).max() for run in results.machines.values())
     for name, run in results.machines.items():
-        plot.graph(run.model, ax=panel(f"graph: {name}", SQUARE))
+        plot.graph(run.model, max_weight=largest, ax=panel(f"graph: {name}", SQUARE))
     limit = max(0.05, *(found.strongest for found in results.dependence.values()))
     for name, found in results.dependence.items():
         _correlation(panel(f"dependence: {name}", SQUARE), found, limit)

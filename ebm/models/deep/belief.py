@@ -26,7 +26,7 @@ from ebm.models.deep.features import LABEL
 from ebm.models.deep.generation import generate
 from ebm.models.deep.joint import joint_model
 from ebm.models.machines import BINARY, RBM
-from ebm.networks.network import Layer, Network
+from ebm.networks.network import Layer, Network, complete_rows
 
 
 def layer_sizes(sizes: Any) -> list[Any]:
@@ -131,6 +131,11 @@ class DBN(Stack):
         if is_stream(validation):
             raise ValueError("The validation data must be one table, and not a stream")
         labels = features.checked_labels(self.top, labels, data)
+        if len(self.layers) > 1:
+            # The first RBM could learn from missing values, but would then have no features for them.
+            complete_rows(unrolling.inputs_of(self.layers[0]), data)
+        elif labels is not None:
+            data = features.as_table(self.top, data)
 
         def inputs(number: int) -> tuple[Any, Any]:
             place = features.place_of(settings[number])
@@ -180,7 +185,7 @@ class DBN(Stack):
         return generate(self.generators, self.top, n_samples, options)
 
     def visible_means(self, samples: Samples) -> Array:
-        """The mean of the visible units given each sample's first hidden layer: an image without its noise."""
+        """The mean of the visible units given each sample's first hidden layer: images without noise."""
         parents = samples[samples.model.groups["h1"]]
         down = Network([unrolling.downward([*self.generators, self.top][0])])
         return down.predict(parents.reshape(-1, self.sizes[1])).reshape(*parents.shape[:-1], -1)

@@ -24,6 +24,7 @@ from ebm.kernels.seeds import resolve_seed, stream
 from ebm.models.deep import features
 from ebm.models.deep.generation import downward_fields, require_plain
 from ebm.models.deep.joint import MOST_LISTED, all_states
+from ebm.models.deep.unrolling import inputs_of
 from ebm.models.machines import RBM
 
 DRAWS = 201
@@ -47,7 +48,7 @@ class LowerBound(Estimate):
 def lower_bound(layers: list[RBM], generators: list[RBM], data: Any, options: dict[str, Any]) -> LowerBound:
     """`options` are those of `ebm.log_partition`."""
     require_plain(options, may_clamp=False)
-    rows, seed = as_data(layers[0], data), resolve_seed(options.pop("seed", None))
+    rows, seed = as_data(inputs_of(layers[0]), data), resolve_seed(options.pop("seed", None))
     bound = _Bound(layers, generators, len(rows), seed, features.place_of(options))
     width = max(bound.n_draws * max(rbm.n_units for rbm in layers), 1 << MOST_LISTED)
     by_row, variances = np.hstack([bound.without_z(rows[some]) for some in row_chunks(len(rows), width)])

@@ -1,4 +1,4 @@
-"""For scikit-learn: a `BernoulliRBM` that replaces the one in ``sklearn.neural_network``."""
+"""A `BernoulliRBM` that replaces the one in ``sklearn.neural_network``."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn import neural_network
+from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from ebm.graph.checks import Array
 from ebm.kernels.device import open_device
@@ -18,16 +20,6 @@ from ebm.learning.settings import Settings
 from ebm.learning.trainer import Trainer
 from ebm.models.machines import RBM
 from ebm.samplers.contrastive import PCD
-
-try:
-    from sklearn import neural_network
-    from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
-except ModuleNotFoundError as error:
-    raise ImportError(
-        'ebm.sklearn needs scikit-learn: in the ebm folder, run `pip install ".[sklearn]"`'
-    ) from error
-
-__all__ = ["BernoulliRBM"]
 
 INITIAL_SPREAD = 0.01
 MOST_FLIPS = 32

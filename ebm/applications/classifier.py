@@ -1,0 +1,115 @@
+"""An RBM over inputs and their label, as a classifier."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from ebm.applications.application import Application, learned, plain
+from ebm.graph.checks import Array, non_negative, numeric, whole_number
+from ebm.graph.states import is_frame
+from ebm.graph.terms import row_chunks
+from ebm.graph.units import Binary, Categorical, Gaussian
+from ebm.inference.conditionals import marginals
+from ebm.learning.fit import fit
+from ebm.learning.optimizers import Adam
+from ebm.models.deep.features import LABEL, label_probabilities, with_labels
+from ebm.models.machines import RBM
+from ebm.samplers.conditional import Discriminative
+
+OBJECTIVES = "generative", "discriminative", "hybrid"
+
+
+@dataclass(eq=False)
+class Classifier(Application):
+    """An RBM whose visible units are the inputs and a categorical label.
+
+    "generative" raises ``log p(label, inputs)``, "discriminative" raises ``log p(label | inputs)``,
+    and "hybrid" the second plus `generative` times the first. Inputs that all lie from 0 to 1 get
+    binary units, and any others Gaussian ones.
+
+    >>> inputs = [[0, 0], [0, 1], [1, 0], [1, 1]]
+    >>> Classifier(8).fit(inputs, ["same", "other", "other", "same"], epochs=300, seed=0).predict(inputs)
+    array(['same', 'other', 'other', 'same'], dtype='<U5')
+    """
+
+    n_hidden: int = 500
+    objective: Literal["generative", "discriminative", "hybrid"] = "hybrid"
+    generative: float = 0.01
+
+    model: RBM = learned()
+    classes: tuple[Any, ...] = learned()
+    """In sorted order, which is that of the columns of `predict_proba`."""
+    columns: tuple[Any, ...] | None = learned()
+
+    def __post_init__(self) -> None:
+        self.n_hidden = whole_number("n_hidden", self.n_hidden)
+        self.generative = non_negative("generative", self.generative)
+        if self.objective not in OBJECTIVES:
+            raise ValueError(f"objective must be one of {OBJECTIVES}, not {self.objective!r}")
+
+    def fit(self, inputs: Any, labels: Any, **options: Any) -> Self:
+        """Train a new model. A label of None or NaN is missing. `options` go to `ebm.fit`."""
+        import pandas as pd
+
+        x = _as_inputs(inputs)
+        if np.shape(labels) != x.shape[:1]:
+            raise ValueError(f"labels must have an entry for each of {x.shape[0]:,} rows, not {np.shape(labels)}")
+        codes, classes = pd.factorize(pd.Series(labels), sort=True)
+        if len(classes) < 2:
+            raise ValueError(f"labels must have two classes or more, not {list(classes)}")
+        values = x.data if sp.issparse(x) else x
+        is_binary = not ((values < 0) | (values > 1)).any()
+        model = RBM(x.shape[1], self.n_hidden, Binary() if is_binary else Gaussian())
+        model.connect(model.add_units(LABEL, [LABEL], Categorical(len(classes))), model.groups["h"])
+        targets = np.where(codes < 0, np.nan, codes).astype(np.float32)
+        rows = sp.hstack([x, targets[:, None]], format="csr") if sp.issparse(x) else with_labels(x, targets)
+        self.history = fit(model, rows, **self._defaults(options) | options)
+        self.model, self.classes = model, plain(classes)
+        self.columns = plain(inputs.columns) if is_frame(inputs) else None
+        return self
+
+    def _defaults(self, options: dict[str, Any]) -> dict[str, Any]:
+        if self.objective == "generative":
+            return {}
+        if "sampler" in options:
+            raise ValueError('sampler= needs objective="generative"; the others bring their own')
+        share = self.generative if self.objective == "hybrid" else 0.0
+        return {"sampler": Discriminative(label=LABEL, generative=share), "optimizer": Adam(epsilon=1e-5)}
+
+    def predict_proba(self, inputs: Any, *, n_threads: int | None = None, device: str = "cpu") -> Array:
+        """The exact ``p(label | inputs)``: (n_rows, n_classes). A NaN input is summed out, by `marginals`."""
+        model, x = self.model, _as_inputs(inputs, self.columns)
+        if x.shape[1] != (n_inputs := len(model.groups["v"])):
+            raise ValueError(f"inputs must have the {n_inputs:,} columns of the training data, not {x.shape[1]:,}")
+        chances = np.empty((x.shape[0], len(self.classes)))
+        for rows in row_chunks(*x.shape):
+            some, own = x[rows].toarray() if sp.issparse(x) else x[rows], chances[rows]
+            has_gaps = np.isnan(some).any(axis=1)
+            if not has_gaps.all():
+                own[~has_gaps] = label_probabilities(model, some[~has_gaps], n_threads=n_threads, device=device)
+            if has_gaps.any():
+                clamp = with_labels(some[has_gaps], np.nan)
+                own[has_gaps] = marginals(model, clamp, seed=0, n_threads=n_threads, device=device)[LABEL]
+        return chances
+
+    def predict(self, inputs: Any, *, n_threads: int | None = None, device: str = "cpu") -> Array:
+        """The most probable class of each row."""
+        import pandas as pd
+
+        best = self.predict_proba(inputs, n_threads=n_threads, device=device).argmax(axis=1)
+        return pd.Series(self.classes).to_numpy()[best]
+
+
+def _as_inputs(inputs: Any, columns: tuple[Any, ...] | None = None) -> Any:
+    if columns and is_frame(inputs):
+        if absent := [name for name in columns if name not in inputs.columns]:
+            raise ValueError(f"inputs has no column {absent[0]!r}")
+        inputs = inputs[list(columns)]
+    x = sp.csr_array(inputs) if sp.issparse(inputs) else numeric("inputs", inputs)
+    if x.ndim != 2 or 0 in x.shape:
+        raise ValueError(f"inputs must have shape (n_rows, n_columns), not {x.shape}")
+    return x

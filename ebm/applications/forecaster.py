@@ -1,0 +1,195 @@
+"""Time series with a conditional RBM (Taylor, Hinton and Roweis, 2007)."""
+
+from __future__ import annotations
+
+import copy
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ebm.applications.application import Application, learned, plain
+from ebm.graph.checks import Array, numeric, whole_number
+from ebm.graph.model import Model
+from ebm.graph.states import is_frame
+from ebm.graph.terms import row_chunks
+from ebm.graph.units import Gaussian
+from ebm.inference.sampling import sample
+from ebm.kernels.seeds import resolve_seed, stream
+from ebm.learning.fit import fit
+from ebm.learning.settings import DEFAULT_BATCH
+from ebm.samplers.conditional import Conditional
+from ebm.samplers.local import Gibbs
+
+RIDGE = 1e-2
+UPDATES, FEWEST_EPOCHS, MOST_EPOCHS = 4000, 10, 400
+BURN_IN = 30
+
+
+@dataclass(eq=False)
+class Forecaster(Application):
+    """An RBM over the next step of a series, whose biases depend on the `order` steps before it.
+
+    The model has the groups "past", "present" and "h", and learns ``p(present | past)``. The past
+    is standardised. The present is what a linear forecast leaves unexplained, also standardised,
+    since gradient steps would find that forecast only slowly.
+
+    >>> wave = np.sin(np.arange(300) / 3)
+    >>> ahead = Forecaster(order=2).fit(wave, epochs=5, seed=0).forecast(wave, 3, seed=0)
+    >>> bool(np.allclose(ahead, np.sin(np.arange(300, 303) / 3), atol=0.02))
+    True
+    """
+
+    order: int = 5
+    n_hidden: int = 32
+
+    model: Model = learned()
+    columns: tuple[Any, ...] | None = learned()
+    mean: Array = learned()
+    scale: Array = learned()
+    slopes: Array = learned()
+    """From the past and a constant 1 to the change in one step, all standardised."""
+    spread: Array = learned()
+    """The standard deviations of that forecast's errors."""
+
+    def __post_init__(self) -> None:
+        self.order, self.n_hidden = whole_number("order", self.order), whole_number("n_hidden", self.n_hidden)
+
+    def fit(self, series: Any, **options: Any) -> Self:
+        """Train a new model on (n_steps, n_variables). `options` go to `ebm.fit`.
+
+        Windows that hold a NaN are left out, so a row of NaN can part one recording from the next.
+        """
+        trained = copy.copy(self)
+        trained.columns = plain(series.columns) if is_frame(series) else None
+        trained._train(trained._linear_fit(_as_series(series)), options)
+        vars(self).update(vars(trained))
+        return self
+
+    def _linear_fit(self, values: Array) -> Array:
+        """Rows of past and present."""
+        n_variables = values.shape[1]
+        windows = _windows(values, self.order + 1)
+        is_whole = ~np.isnan(windows).any(axis=1)
+        if (n_windows := np.count_nonzero(is_whole)) < (least := 2 * (self.order * n_variables + 1)):
+            raise ValueError(
+                f"An order of {self.order} in {n_variables:,} variables needs {least:,} windows of "
+                f"{self.order + 1} steps without a NaN, but series has {n_windows:,}; lower the order"
+            )
+        self.mean, self.scale = np.nanmean(values, axis=0), _or_one(np.nanstd(values, axis=0))
+        windows = _windows((values - self.mean) / self.scale, self.order + 1)[is_whole]
+        past, present = np.hsplit(windows, [-n_variables])
+        terms, change = np.c_[past, np.ones(len(past))], present - past[:, -n_variables:]
+        self.slopes = np.linalg.solve(terms.T @ terms + RIDGE * np.eye(terms.shape[1]), terms.T @ change)
+        errors = present - self._linear(past)
+        self.spread = errors.std(axis=0)
+        return np.c_[past, errors / _or_one(self.spread)]
+
+    def _linear(self, past: Array) -> Array:
+        return past[:, -len(self.mean) :] + past @ self.slopes[:-1] + self.slopes[-1]
+
+    def _train(self, rows: Array, options: dict[str, Any]) -> None:
+        self.model = model = Model()
+        past = model.add_units("past", self.order * len(self.mean), Gaussian())
+        present = model.add_units("present", len(self.mean), Gaussian())
+        hidden = model.add_units("h", self.n_hidden, hidden=True)
+        for pair in ((present, hidden), (past, hidden), (past, present)):
+            model.connect(*pair)
+        epochs = int(np.clip(UPDATES // math.ceil(len(rows) / DEFAULT_BATCH), FEWEST_EPOCHS, MOST_EPOCHS))
+        defaults = {"sampler": Conditional(given=past, k=5), "epochs": epochs}
+        self.history = fit(model, rows, **defaults | options)
+
+    def simulate(
+        self,
+        series: Any,
+        n_steps: int = 1,
+        n_paths: int = 256,
+        *,
+        seed: int | None = None,
+        n_threads: int | None = None,
+        device: str = "cpu",
+    ) -> Array:
+        """Random continuations of `series`: (n_paths, n_steps, n_variables), the last axis as in `series`."""
+        n_steps, n_paths = whole_number("n_steps", n_steps), whole_number("n_paths", n_paths)
+        recent, seed = self._standardised(series)[-self.order :], resolve_seed(seed)
+        if len(recent) < self.order or np.isnan(recent).any():
+            raise ValueError(f"series must end in {self.order} steps without a NaN")
+        past, steps = np.tile(recent.ravel(), (n_paths, 1)), []
+        for step in range(n_steps):
+            steps.append(self._draw(past, 1, stream(seed, step), n_threads, device)[:, 0])
+            past = np.c_[past[:, len(self.mean) :], steps[-1]]
+        paths = self.mean + self.scale * np.stack(steps, axis=1)
+        return paths.reshape(n_paths, n_steps, *(paths.shape[2:] if np.ndim(series) == 2 else ()))
+
+    def forecast(
+        self,
+        series: Any,
+        n_steps: int = 1,
+        n_paths: int = 256,
+        *,
+        seed: int | None = None,
+        n_threads: int | None = None,
+        device: str = "cpu",
+    ) -> Array:
+        """The expected next `n_steps` of `series`: the mean of `simulate`."""
+        return self.simulate(series, n_steps, n_paths, seed=seed, n_threads=n_threads, device=device).mean(axis=0)
+
+    def predict(
+        self,
+        series: Any,
+        n_samples: int = 128,
+        *,
+        seed: int | None = None,
+        n_threads: int | None = None,
+        device: str = "cpu",
+    ) -> Array:
+        """Each step of `series` as forecast from the steps before it; NaN where too few are known."""
+        values, seed = self._standardised(series), resolve_seed(seed)
+        n_samples, expected = whole_number("n_samples", n_samples), np.full(values.shape, np.nan)
+        past = _windows(values[:-1], self.order)
+        known = np.flatnonzero(~np.isnan(past).any(axis=1))
+        for some in row_chunks(len(known), n_samples * self.model.n_units // 8):
+            draws = self._draw(past[known[some]], n_samples, stream(seed, some.start), n_threads, device)
+            expected[known[some] + self.order] = draws.mean(axis=1)
+        return (self.mean + self.scale * expected).reshape(len(values), *(values.shape[1:] if np.ndim(series) == 2 else ()))
+
+    def _draw(self, past: Array, n_samples: int, seeds: Any, n_threads: int | None, device: str) -> Array:
+        """The next standardised step after each row of `past`: (n_rows, n_samples, n_variables)."""
+        groups, place = self.model.groups, {"n_threads": n_threads, "device": device, "progress": False}
+        chains = {"sampler": Gibbs(), "n_chains": min(n_samples, 8), "burn_in": BURN_IN, "thin": 2}
+        options: dict[str, Any] = chains | place | {"seed": int(seeds.generate_state(1)[0])}
+        states = sample(self.model, n_samples, clamp={groups["past"]: past}, **options).states
+        return self._linear(past)[:, None] + self.spread * states[..., groups["present"].indices]
+
+    def _standardised(self, series: Any) -> Array:
+        if self.columns and is_frame(series):
+            if absent := [name for name in self.columns if name not in series.columns]:
+                raise ValueError(f"series has no column {absent[0]!r}")
+            series = series[list(self.columns)]
+        values = _as_series(series)
+        if values.shape[1] != len(self.mean):
+            raise ValueError(f"series must have {len(self.mean):,} variables, not {values.shape[1]:,}")
+        return (values - self.mean) / self.scale
+
+
+def _as_series(series: Any) -> Array:
+    if is_frame(series) and (other := list(series.select_dtypes(exclude=["number", "bool"]).columns)):
+        raise ValueError(f"The column {other[0]!r} of series does not hold numbers; make dates the index")
+    values = numeric("series", series).astype(np.float64)
+    if values.ndim not in (1, 2) or not values.size or np.isinf(values).any():
+        raise ValueError(f"series must be finite or NaN, of shape (n_steps, n_variables); it has {values.shape}")
+    return values.reshape(len(values), -1)
+
+
+def _windows(values: Array, length: int) -> Array:
+    """Every run of `length` steps as one row, the oldest step first."""
+    width = length * values.shape[1]
+    if values.size < width:
+        return np.empty((0, width))
+    return sliding_window_view(values.ravel(), width)[:: values.shape[1]]
+
+
+def _or_one(deviations: Array) -> Array:
+    return np.where(deviations > 0, deviations, 1.0)

@@ -1,0 +1,150 @@
+"""Boltzmann machines as memories: of whole patterns, and of outputs for inputs."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from ebm.applications.application import Application, learned
+from ebm.graph.checks import Array, numeric, whole_number
+from ebm.graph.model import Model
+from ebm.graph.states import as_data, with_hidden
+from ebm.graph.terms import row_chunks
+from ebm.graph.units import Binary, Spin, Unit
+from ebm.inference.sampling import sample
+from ebm.learning.fit import fit
+from ebm.models.machines import BoltzmannMachine
+from ebm.samplers.annealing import SimulatedAnnealing
+from ebm.samplers.conditional import Conditional
+from ebm.samplers.deterministic import PseudoLikelihood
+from ebm.samplers.local import Gibbs
+
+SEARCHES, SEARCH_SWEEPS = 16, 100
+DESCENT_SWEEPS = 30
+
+
+@dataclass(eq=False)
+class AssociativeMemory(Application):
+    """A fully connected Boltzmann machine in which each stored pattern is a valley of the energy.
+
+    Patterns are rows of 0 and 1, or of -1 and 1. Sets such as XOR's, which no pairwise weights
+    can single out, need hidden units.
+
+    >>> memory = AssociativeMemory().fit([[1, 1, 1, 0, 0, 0], [0, 0, 1, 1, 1, 0]], seed=0)
+    >>> memory.complete([1, np.nan, np.nan, 0, np.nan, 0], seed=0)
+    array([1, 1, 1, 0, 0, 0], dtype=int8)
+    """
+
+    n_hidden: int = 0
+
+    model: Model = learned()
+
+    def __post_init__(self) -> None:
+        self.n_hidden = whole_number("n_hidden", self.n_hidden, least=0)
+
+    def fit(self, patterns: Any, **options: Any) -> Self:
+        """Store `patterns` in a new model, and warn of any that do not hold. `options` go to `ebm.fit`."""
+        rows = _as_patterns("patterns", patterns)
+        model = BoltzmannMachine(rows.shape[1], self.n_hidden, _units_of(rows))
+        defaults = {} if self.n_hidden else {"sampler": PseudoLikelihood(), "epochs": 200, "weight_decay": 0.01}
+        self.history, self.model = fit(model, rows, **defaults | options), model
+        _warn_if_forgotten(self.recall(rows, seed=self.history.seed), rows)
+        return self
+
+    def complete(
+        self, patterns: Any, *, seed: int | None = None, n_threads: int | None = None, device: str = "cpu"
+    ) -> Array:
+        """Fill in the NaNs of one pattern, or of each of many, from the lowest energy that a search finds."""
+        states = _lowest(self.model, np.atleast_2d(patterns), seed=seed, n_threads=n_threads, device=device)
+        return states[:, ~self.model.hidden].reshape(np.shape(patterns))
+
+    def recall(
+        self, patterns: Any, *, seed: int | None = None, n_threads: int | None = None, device: str = "cpu"
+    ) -> Array:
+        """As `complete`, and then let every unit run downhill, which also mends wrong values."""
+        place: dict[str, Any] = {"seed": seed, "n_threads": n_threads, "device": device}
+        states = _lowest(self.model, np.atleast_2d(patterns), **place)
+        descent = {"sampler": Gibbs(), "beta": math.inf, "start": states, "burn_in": DESCENT_SWEEPS, "thin": 1}
+        states = sample(self.model, len(states), n_chains=len(states), **descent | place).states
+        return states[:, ~self.model.hidden].reshape(np.shape(patterns))
+
+
+@dataclass(eq=False)
+class Associator(Application):
+    """A Boltzmann machine that learns which output pattern goes with each input pattern.
+
+    Without `direct` links from inputs to outputs, all must pass through the hidden units, as in
+    the encoders of Ackley, Hinton and Sejnowski (1985).
+
+    >>> inputs = [[0, 0], [0, 1], [1, 0], [1, 1]]
+    >>> Associator(4).fit(inputs, [[0], [1], [1], [0]], seed=0).predict(inputs, seed=0).ravel()
+    array([0, 1, 1, 0], dtype=int8)
+    """
+
+    n_hidden: int
+    direct: bool = True
+
+    model: Model = learned()
+
+    def __post_init__(self) -> None:
+        self.n_hidden = whole_number("n_hidden", self.n_hidden)
+
+    def fit(self, inputs: Any, outputs: Any, **options: Any) -> Self:
+        """Train a new model, and warn of any pairs that do not hold. `options` go to `ebm.fit`."""
+        x, y = _as_patterns("inputs", inputs), _as_patterns("outputs", outputs)
+        if len(x) != len(y):
+            raise ValueError(f"There are {len(x):,} rows of inputs, but {len(y):,} of outputs")
+        model = Model()
+        given, wanted = (model.add_units(n, p.shape[1], _units_of(p)) for n, p in (("in", x), ("out", y)))
+        hidden = model.add_units("h", self.n_hidden, hidden=True)
+        for pair in [(given, hidden), (wanted, hidden), (wanted,), (hidden,), *[(given, wanted)] * self.direct]:
+            model.connect(*pair)
+        self.history, self.model = fit(model, np.c_[x, y], **{"sampler": Conditional(given=given, k=10)} | options), model
+        _warn_if_forgotten(self.predict(x, seed=self.history.seed), y)
+        return self
+
+    def predict(
+        self, inputs: Any, *, seed: int | None = None, n_threads: int | None = None, device: str = "cpu"
+    ) -> Array:
+        """The output of lowest energy for each row of `inputs`, in which NaN is an unknown value."""
+        x, (given, wanted, _) = numeric("inputs", inputs), self.model.groups.values()
+        if x.ndim != 2 or x.shape[1] != len(given):
+            raise ValueError(f"inputs must have shape (n_rows, {len(given)}), not {x.shape}")
+        rows = np.c_[x, np.full((len(x), len(wanted)), np.nan)]
+        return _lowest(self.model, rows, seed=seed, n_threads=n_threads, device=device)[:, wanted.indices]
+
+
+def _as_patterns(name: str, patterns: Any) -> Array:
+    rows = numeric(name, patterns)
+    if rows.ndim != 2 or not rows.size:
+        raise ValueError(f"{name} must have shape (n_patterns, n_units), not {rows.shape}")
+    if not _units_of(rows).allows(rows).all():
+        raise ValueError(f"{name} must hold 0 and 1, or -1 and 1, not {np.unique(rows)[:5].tolist()}")
+    return rows
+
+
+def _units_of(rows: Array) -> Unit:
+    return Spin() if (rows == -1).any() else Binary()
+
+
+def _lowest(model: Model, data: Any, **place: Any) -> Array:
+    """For each row of visible values, the best whole state that annealing finds with those clamped."""
+    clamps, found = with_hidden(model, as_data(model, data)), []
+    if not np.isnan(clamps).any():
+        return clamps.astype(model.state_dtype)
+    sampler = SimulatedAnnealing(n_sweeps=SEARCH_SWEEPS)
+    for rows in row_chunks(len(clamps), SEARCHES * model.n_units):
+        ends = sample(model, SEARCHES, sampler=sampler, n_chains=SEARCHES, clamp=clamps[rows], **place)
+        found.append(ends.states[np.arange(len(ends.states)), ends.energies.argmin(axis=1)])
+    return np.concatenate(found)
+
+
+def _warn_if_forgotten(found: Array, wanted: Array) -> None:
+    if n_wrong := np.count_nonzero((found != wanted).any(axis=1)):
+        message = f"{n_wrong:,} of {len(wanted):,} patterns do not hold; add hidden units or epochs"
+        warnings.warn(message, stacklevel=3)
