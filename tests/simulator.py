@@ -53,7 +53,8 @@ class Block:
             assert not Turns(call, block, places[-2::-1]).step(), "only some threads reach a barrier"
             return
         threads = [Turns(call, block, [place]) for place in places[-2::-1]]
-        assert all([thread.step() for thread in threads]), "only some threads reach a barrier"
+        waiting = [thread.step() for thread in threads]
+        assert all(waiting), "only some threads reach a barrier"
         threads.insert(0, last)
         while True:
             threads.reverse()

@@ -327,7 +327,7 @@ def test_dbm_samples_follow_its_energy(device):
 
 
 def test_the_positive_phase_of_a_dbm_is_mean_field(device):
-    """Two steps share their negative chains' expectation, so their gradients differ by the positive phases."""
+    """Two steps share their negative phase's expectation, so their gradients differ by the positive ones."""
     rows, gradients, expected = np.array([[1, 0, 1], [0, 1, 0]]), [], []
     for row in rows:
         dbm = random_dbm(1)

@@ -57,7 +57,9 @@ class Classifier(Application):
 
         x = _as_inputs(inputs)
         if np.shape(labels) != x.shape[:1]:
-            raise ValueError(f"labels must have an entry for each of {x.shape[0]:,} rows, not {np.shape(labels)}")
+            raise ValueError(
+                f"labels must have an entry for each of {x.shape[0]:,} rows, not {np.shape(labels)}"
+            )
         codes, classes = pd.factorize(pd.Series(labels), sort=True)
         if len(classes) < 2:
             raise ValueError(f"labels must have two classes or more, not {list(classes)}")
@@ -84,13 +86,17 @@ class Classifier(Application):
         """The exact ``p(label | inputs)``: (n_rows, n_classes). A NaN input is summed out, by `marginals`."""
         model, x = self.model, _as_inputs(inputs, self.columns)
         if x.shape[1] != (n_inputs := len(model.groups["v"])):
-            raise ValueError(f"inputs must have the {n_inputs:,} columns of the training data, not {x.shape[1]:,}")
+            raise ValueError(
+                f"inputs must have the {n_inputs:,} columns of the training data, not {x.shape[1]:,}"
+            )
         chances = np.empty((x.shape[0], len(self.classes)))
         for rows in row_chunks(*x.shape):
             some, own = x[rows].toarray() if sp.issparse(x) else x[rows], chances[rows]
             has_gaps = np.isnan(some).any(axis=1)
             if not has_gaps.all():
-                own[~has_gaps] = label_probabilities(model, some[~has_gaps], n_threads=n_threads, device=device)
+                own[~has_gaps] = label_probabilities(
+                    model, some[~has_gaps], n_threads=n_threads, device=device
+                )
             if has_gaps.any():
                 clamp = with_labels(some[has_gaps], np.nan)
                 own[has_gaps] = marginals(model, clamp, seed=0, n_threads=n_threads, device=device)[LABEL]

@@ -98,7 +98,7 @@ class Forecaster(Application):
         for pair in ((present, hidden), (past, hidden), (past, present)):
             model.connect(*pair)
         epochs = int(np.clip(UPDATES // math.ceil(len(rows) / DEFAULT_BATCH), FEWEST_EPOCHS, MOST_EPOCHS))
-        defaults = {"sampler": Conditional(given=past, k=5), "epochs": epochs}
+        defaults: dict[str, Any] = {"sampler": Conditional(given=past, k=5), "epochs": epochs}
         self.history = fit(model, rows, **defaults | options)
 
     def simulate(
@@ -134,7 +134,9 @@ class Forecaster(Application):
         device: str = "cpu",
     ) -> Array:
         """The expected next `n_steps` of `series`: the mean of `simulate`."""
-        return self.simulate(series, n_steps, n_paths, seed=seed, n_threads=n_threads, device=device).mean(axis=0)
+        return self.simulate(series, n_steps, n_paths, seed=seed, n_threads=n_threads, device=device).mean(
+            axis=0
+        )
 
     def predict(
         self,
@@ -153,7 +155,9 @@ class Forecaster(Application):
         for some in row_chunks(len(known), n_samples * self.model.n_units // 8):
             draws = self._draw(past[known[some]], n_samples, stream(seed, some.start), n_threads, device)
             expected[known[some] + self.order] = draws.mean(axis=1)
-        return (self.mean + self.scale * expected).reshape(len(values), *(values.shape[1:] if np.ndim(series) == 2 else ()))
+        return (self.mean + self.scale * expected).reshape(
+            len(values), *(values.shape[1:] if np.ndim(series) == 2 else ())
+        )
 
     def _draw(self, past: Array, n_samples: int, seeds: Any, n_threads: int | None, device: str) -> Array:
         """The next standardised step after each row of `past`: (n_rows, n_samples, n_variables)."""
@@ -179,7 +183,9 @@ def _as_series(series: Any) -> Array:
         raise ValueError(f"The column {other[0]!r} of series does not hold numbers; make dates the index")
     values = numeric("series", series).astype(np.float64)
     if values.ndim not in (1, 2) or not values.size or np.isinf(values).any():
-        raise ValueError(f"series must be finite or NaN, of shape (n_steps, n_variables); it has {values.shape}")
+        raise ValueError(
+            f"series must be finite or NaN, of shape (n_steps, n_variables); it has {values.shape}"
+        )
     return values.reshape(len(values), -1)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -51,7 +50,9 @@ class AssociativeMemory(Application):
         """Store `patterns` in a new model, and warn of any that do not hold. `options` go to `ebm.fit`."""
         rows = _as_patterns("patterns", patterns)
         model = BoltzmannMachine(rows.shape[1], self.n_hidden, _units_of(rows))
-        defaults = {} if self.n_hidden else {"sampler": PseudoLikelihood(), "epochs": 200, "weight_decay": 0.01}
+        defaults: dict[str, Any] = (
+            {} if self.n_hidden else {"sampler": PseudoLikelihood(), "epochs": 200, "weight_decay": 0.01}
+        )
         self.history, self.model = fit(model, rows, **defaults | options), model
         _warn_if_forgotten(self.recall(rows, seed=self.history.seed), rows)
         return self
@@ -69,7 +70,13 @@ class AssociativeMemory(Application):
         """As `complete`, and then let every unit run downhill, which also mends wrong values."""
         place: dict[str, Any] = {"seed": seed, "n_threads": n_threads, "device": device}
         states = _lowest(self.model, np.atleast_2d(patterns), **place)
-        descent = {"sampler": Gibbs(), "beta": math.inf, "start": states, "burn_in": DESCENT_SWEEPS, "thin": 1}
+        descent: dict[str, Any] = {
+            "sampler": Gibbs(),
+            "beta": math.inf,
+            "start": states,
+            "burn_in": DESCENT_SWEEPS,
+            "thin": 1,
+        }
         states = sample(self.model, len(states), n_chains=len(states), **descent | place).states
         return states[:, ~self.model.hidden].reshape(np.shape(patterns))
 
@@ -102,9 +109,16 @@ class Associator(Application):
         model = Model()
         given, wanted = (model.add_units(n, p.shape[1], _units_of(p)) for n, p in (("in", x), ("out", y)))
         hidden = model.add_units("h", self.n_hidden, hidden=True)
-        for pair in [(given, hidden), (wanted, hidden), (wanted,), (hidden,), *[(given, wanted)] * self.direct]:
+        for pair in [
+            (given, hidden),
+            (wanted, hidden),
+            (wanted,),
+            (hidden,),
+            *[(given, wanted)] * self.direct,
+        ]:
             model.connect(*pair)
-        self.history, self.model = fit(model, np.c_[x, y], **{"sampler": Conditional(given=given, k=10)} | options), model
+        options.setdefault("sampler", Conditional(given=given, k=10))
+        self.history, self.model = fit(model, np.c_[x, y], **options), model
         _warn_if_forgotten(self.predict(x, seed=self.history.seed), y)
         return self
 

@@ -26,19 +26,23 @@ def as_table(table: Any, *, with_ratings: bool = True) -> Table:
 
     if isinstance(table, str) or not np.iterable(table):
         raise TypeError(f"Ratings come as a DataFrame, or as rows of (user, item, rating), not {table!r}")
-    frame = table if is_frame(table) else pd.DataFrame(table)
+    frame: Any = table if is_frame(table) else pd.DataFrame(table)
     if {"user", "item"} <= set(frame.columns):
         ratings = ["rating"] if "rating" in frame.columns else frame.columns.drop(COLUMNS[:2])[:1]
         frame = frame[[*COLUMNS[:2], *ratings]]
     if frame.shape[1] < 2 or frame.empty:
-        raise ValueError(f"The table needs rows of (user, item) or (user, item, rating); its shape is {frame.shape}")
+        raise ValueError(
+            f"The table needs rows of (user, item) or (user, item, rating); its shape is {frame.shape}"
+        )
     if (is_nameless := frame.iloc[:, :2].isna().any(axis=1).to_numpy()).any():
         raise ValueError(f"Row {is_nameless.argmax():,} of the table has no user or no item")
     given = frame.iloc[:, 2] if with_ratings and frame.shape[1] > 2 else pd.Series(1.0, frame.index)
     values = pd.to_numeric(given, errors="coerce").to_numpy(np.float64, na_value=np.nan)
     if (is_wrong := ~np.isfinite(values) & given.notna().to_numpy()).any():
         row = int(is_wrong.argmax())
-        raise ValueError(f"Row {row:,} of the table has the rating {given.iloc[row]!r}, which is not a number")
+        raise ValueError(
+            f"Row {row:,} of the table has the rating {given.iloc[row]!r}, which is not a number"
+        )
     return Table(frame.iloc[:, 0].to_numpy(), frame.iloc[:, 1].to_numpy(), values)
 
 

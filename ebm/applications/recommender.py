@@ -121,11 +121,15 @@ class Recommender(Application):
 
     def _as_units(self, ratings: Any) -> Any:
         usual = self.offsets[ratings.indices] + self._user_offsets(ratings)[row_of_entries(ratings)]
-        return sp.csr_array(((ratings.data - usual) / self.scale, ratings.indices, ratings.indptr), ratings.shape)
+        return sp.csr_array(
+            ((ratings.data - usual) / self.scale, ratings.indices, ratings.indptr), ratings.shape
+        )
 
     def _train(self, rows: Any, options: dict[str, Any]) -> None:
         n_users, n_items = rows.shape
-        self.model = RBM(n_items, self.n_hidden, Gaussian(RESIDUAL_VARIANCE) if self.kind == "ratings" else Binary())
+        self.model = RBM(
+            n_items, self.n_hidden, Gaussian(RESIDUAL_VARIANCE) if self.kind == "ratings" else Binary()
+        )
         if (variance := self.model.groups["v"].variance) is not None:
             variance.frozen = True
         n_batches = math.ceil(n_users / DEFAULT_BATCH)
@@ -140,7 +144,8 @@ class Recommender(Application):
             defaults |= {"sampler": Conditional(skip_missing=True), "weight_decay": decay}
             self.history = fit(self.model, pieces, **defaults | options)
         else:
-            self.history = fit(self.model, rows, **defaults | {"sampler": CD()} | options)
+            defaults["sampler"] = CD()
+            self.history = fit(self.model, rows, **defaults | options)
 
     def predict(
         self,
@@ -161,7 +166,10 @@ class Recommender(Application):
         if given is not None:
             newcomers, own = self._read(given, allow_unknown)
             new_rows = positions(asked.users, newcomers)
-            rows, ratings = np.where(new_rows < 0, rows, new_rows + len(users)), sp.vstack([ratings, own], "csr")
+            rows, ratings = (
+                np.where(new_rows < 0, rows, new_rows + len(users)),
+                sp.vstack([ratings, own], "csr"),
+            )
         columns = positions(asked.items, self.items)
         if not allow_unknown:
             _require_known("user", asked.users, rows)
@@ -202,7 +210,9 @@ class Recommender(Application):
             rows = [(0, item, rating) for item, rating in user.items()]
             return self._read(rows, False)[1] if rows else sp.csr_array((1, len(self.items)))
         if isinstance(user, list | set | np.ndarray):
-            raise TypeError(f"A new user is a mapping from items to ratings, such as {{{self.items[0]!r}: 1}}")
+            raise TypeError(
+                f"A new user is a mapping from items to ratings, such as {{{self.items[0]!r}: 1}}"
+            )
         row = positions([user], self.users)
         _require_known("user", [user], row, "for a new one, pass a mapping from items to ratings")
         return self.ratings[row]
@@ -214,7 +224,9 @@ class Recommender(Application):
         users = distinct(listed.users)
         ratings = as_matrix(listed, users, self.items)
         if (wrong := ratings.data[ratings.data != ratings.data.clip(*self.bounds)]).size:
-            raise ValueError(f"The rating {wrong[0]:g} is outside the range of the training table, {self.bounds}")
+            raise ValueError(
+                f"The rating {wrong[0]:g} is outside the range of the training table, {self.bounds}"
+            )
         return users, ratings
 
 

@@ -9,6 +9,10 @@ Seed = Annotated[int | None, typer.Option(help="Fix the random numbers.", min=0,
 Threads = Annotated[int | None, typer.Option(help="CPU threads to use.", min=1, show_default="all")]
 Device = Annotated[str, typer.Option(help="Where to compute.", metavar="cpu|cuda")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+Plot = Annotated[Path | None, typer.Option(help="Draw the result in a .png, .svg or .pdf file.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Share the chains among a Dask scheduler's workers.")
+]
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model, or a .uai file.")]
 ModelFormat = Annotated[

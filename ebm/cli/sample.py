@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from ebm.cli.options import Beta, Clamps, Device, Json, ModelFile, ModelFormat, Seed, Threads
+from ebm.cli import pictures
+from ebm.cli.cluster import connect
+from ebm.cli.options import Beta, Clamps, Device, Json, ModelFile, ModelFormat, Plot, Scheduler, Seed, Threads
 from ebm.cli.outputs import report, require_output
 
 Count = int | None
@@ -35,9 +37,11 @@ def sample(
         float | None, typer.Option(help="The most seconds to wait for the chains to agree.", min=0)
     ] = None,
     format: ModelFormat = None,
+    plot: Plot = None,
     seed: Seed = None,
     n_threads: Threads = None,
     device: Device = "cpu",
+    scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
     """Draw samples from a model, given any clamped units."""
@@ -47,22 +51,25 @@ def sample(
     from ebm.io.tables import WRITABLE, write_table
 
     require_output(output, file, suffixes=WRITABLE)
+    require_output(plot, file, suffixes=pictures.SUFFIXES)
     source, model = open_model(file, format)
     kinds: Any = {"gibbs": ebm.Gibbs, "metropolis": ebm.Metropolis, "tempering": ebm.ParallelTempering}
-    samples = ebm.sample(
-        source,
-        n_samples,
-        sampler=kinds[sampler]() if sampler else None,
-        n_chains=n_chains,
-        beta=beta,
-        clamp=parse_clamp(model, clamp),
-        burn_in=burn_in,
-        thin=thin,
-        time_limit=time_limit,
-        seed=seed,
-        n_threads=n_threads,
-        device=device,
-    )
+    with connect(scheduler) as executor:
+        samples = ebm.sample(
+            source,
+            n_samples,
+            sampler=kinds[sampler]() if sampler else None,
+            n_chains=n_chains,
+            beta=beta,
+            clamp=parse_clamp(model, clamp),
+            burn_in=burn_in,
+            thin=thin,
+            time_limit=time_limit,
+            seed=seed,
+            n_threads=n_threads,
+            device=device,
+            executor=executor,
+        )
     is_shown = hidden | ~model.hidden
     states = samples.states[:, is_shown]
     names = [name for name, shown in zip(unit_names(model), is_shown, strict=True) if shown]
@@ -70,6 +77,8 @@ def sample(
         write_table(output, states, names)
     elif not as_json:
         write_delimited(sys.stdout.buffer, states, names, ",")
+    pictures.write_plot(plot, lambda ax: ebm.plot.samples(samples, ax=ax))
+    if output is None and not as_json:
         return
     used = "exact" if samples.sampler == "exact" else type(samples.sampler).__name__
     result: dict[str, Any] = {"sampler": used, "converged": samples.converged, "seed": samples.seed}

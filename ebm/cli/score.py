@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from ebm.cli import options
+from ebm.cli.cluster import connect
 from ebm.cli.outputs import report, require_output
 
 
@@ -32,6 +33,7 @@ def score(
     seed: options.Seed = None,
     n_threads: options.Threads = None,
     device: options.Device = "cpu",
+    scheduler: options.Scheduler = None,
     as_json: options.Json = False,
 ) -> None:
     """Give a model's log Z, or the mean log-likelihood of data, in nats."""
@@ -55,11 +57,14 @@ def score(
     if data is None:
         # A DBN's directed layers are normalised, so its Z is that of its top RBM.
         is_plain = (beta, settings["clamp"]) == (1, None)
-        estimate = ebm.log_partition(source.top if source is not model and is_plain else model, **settings)
+        with connect(scheduler) as executor:
+            whole = source.top if source is not model and is_plain else model
+            estimate = ebm.log_partition(whole, executor=executor, **settings)
         lines: dict[str, str | None] = {"log Z": _with_error(estimate)}
     else:
         rows = Reader(columns, exclude, header, threshold, scale).read_for(model, data, key)
-        estimate = ebm.log_likelihood(source, rows, **settings)
+        with connect(scheduler) as executor:
+            estimate = ebm.log_likelihood(source, rows, executor=executor, **settings)
         assert estimate.rows is not None
         n_forbidden = int((estimate.rows == -float("inf")).sum())
         result |= {"n_rows": len(rows), "n_forbidden_rows": n_forbidden}

@@ -3,11 +3,14 @@
 import json
 import time
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any
 
 import typer
 
-from ebm.cli.options import Device, Json, Seed, Threads
+from ebm.cli import pictures
+from ebm.cli.cluster import connect
+from ebm.cli.options import Device, Json, Plot, Scheduler, Seed, Threads
 from ebm.cli.outputs import require_output
 
 DEFAULT_SECONDS = 0.5
@@ -36,9 +39,11 @@ def solve(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write the result to a .json or .csv file.")
     ] = None,
+    plot: Plot = None,
     seed: Seed = None,
     n_threads: Threads = None,
     device: Device = "cpu",
+    scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
     """Solve a problem file: Max-Cut, QUBO, QPLIB, colouring, clique, SAT, TSP or UAI."""
@@ -49,20 +54,23 @@ def solve(
 
     require_output(output, file, suffixes=(".json", ".csv"))
     require_output(export_qubo, file, output)
+    require_output(plot, file, export_qubo, suffixes=pictures.SUFFIXES)
     began = time.perf_counter()
     instance = read_instance(file, format, maximize=maximize, colors=colors)
     read_seconds = time.perf_counter() - began
     if export_qubo is not None:
         write_qbsolv(export_qubo, instance.qubo, is_negated=instance.sense == "maximize")
     try:
-        best = ebm.minimize(
-            instance.model,
-            time_limit=time_limit,
-            target=None if target is None else instance.target(target),
-            seed=seed,
-            n_threads=n_threads,
-            device=device,
-        )
+        with connect(scheduler) as executor:
+            best = ebm.minimize(
+                instance.model,
+                time_limit=time_limit,
+                target=None if target is None else instance.target(target),
+                seed=seed,
+                n_threads=n_threads,
+                device=device,
+                executor=executor,
+            )
     except ebm.Interrupted as interrupt:
         best = interrupt.best
     objective, broken = instance.objective(best.energy), getattr(best, "broken", {})
@@ -86,6 +94,10 @@ def solve(
     print(json.dumps(result) if as_json else _describe(result, output))
     if output is not None:
         write_result(output, result)
+    # A model's trace holds energies, and a problem's its objectives already.
+    sign = instance.objective(1) if isinstance(best, ebm.Solution) else 1
+    progress = SimpleNamespace(trace=best.trace * [1, sign], seconds=best.seconds, objective=objective)
+    pictures.write_plot(plot, lambda ax: ebm.plot.annealing(progress, ax=ax))
     if best.stop_reason == "interrupt":
         raise typer.Exit(130)
 

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from ebm.cli.options import Columns, Device, Exclude, Header, Json, Key, Scale, Seed, Threads, Threshold
+from ebm.cli import pictures
+from ebm.cli.options import Columns, Device, Exclude, Header, Json, Key, Plot, Scale, Seed, Threads, Threshold
 from ebm.cli.outputs import print_lines, report, require_output
 
 MOST_SHOWN = 60
@@ -64,6 +65,7 @@ def train(
     checkpoint: Annotated[
         Path | None, typer.Option(help="Keep the run in this file, and resume from it if it exists.")
     ] = None,
+    plot: Plot = None,
     seed: Seed = None,
     n_threads: Threads = None,
     device: Device = "cpu",
@@ -80,6 +82,7 @@ def train(
     output = output or _default_output(data)
     require_output(output, data, validation, checkpoint)
     require_output(checkpoint, data, validation)
+    require_output(plot, data, validation, output, checkpoint, suffixes=pictures.SUFFIXES)
     validation = validation or (data if validation_key else None)
     if patience and not validation:
         raise ValueError("--patience needs held-out rows, from --validation or --validation-key")
@@ -150,6 +153,19 @@ def train(
         "seed": history.seed,
     }
     report(result, _describe_end(result), as_json)
+    curves = histories if model == "dbn" else history
+    pictures.write_plot(
+        plot, lambda ax: ebm.plot.training(curves, ax=ax), lambda ax: _draw_weights(bottom, ax)
+    )
+
+
+def _draw_weights(model: Any, ax: Any) -> None:
+    """As filters, if the columns look like the pixels of a square image."""
+    from ebm.plot import images
+
+    n_visible = int((~model.hidden).sum())
+    is_image = model.hidden.any() and images.image_shape(n_visible, images.visible_names(model))
+    (images.filters if is_image else images.weights)(model, ax=ax)
 
 
 def _default_output(data: Path) -> Path:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from ebm.graph import convert, wiring
 from ebm.graph.checks import Array, finite_copy, whole_number
+from ebm.graph.display import Displayed, Summary
 from ebm.graph.factors import Factor
 from ebm.graph.group import Group
 from ebm.graph.states import as_states
@@ -39,7 +40,7 @@ class Declaration(NamedTuple):
     bias: ArrayLike = 0.0
 
 
-class Model:
+class Model(Displayed):
     """An energy over labelled units, and the distribution ``p(x) = exp(-beta E(x)) / Z``.
 
     ``E(x) = offset - sum_i b_i x_i - sum_{i<j} w_ij x_i x_j + factors``
@@ -349,9 +350,21 @@ class Model:
         """
         return convert.to_networkx(self)
 
+    def _n_weights_and_factors(self) -> tuple[int, int]:
+        return sum(p.n_pairs for p in self.parts(Couplings)), sum(len(f.columns) for f in self.parts(Factor))
+
+    def _summary(self) -> Summary:
+        pairs, scopes = self._n_weights_and_factors()
+        rows = [
+            (name, f"{len(group):,}", repr(group.units), "hidden" if group.hidden else "visible")
+            for name, group in self.groups.items()
+        ]
+        title = f"{type(self).__name__} of {self.n_units:,} units and {pairs:,} weights"
+        facts = {"factors": scopes, "offset": self.offset}
+        return Summary(title, {k: v for k, v in facts.items() if v}, ("group", "units", "type", "role"), rows)
+
     def __repr__(self) -> str:
-        pairs = sum(part.n_pairs for part in self.parts(Couplings))
-        scopes = sum(len(factor.columns) for factor in self.parts(Factor))
+        pairs, scopes = self._n_weights_and_factors()
         groups = ", ".join(repr(group)[7:-1] for group in self.groups.values()) or "no units"
         return (
             f"<{type(self).__name__} {groups}; {pairs:,} weights{f', {scopes:,} factors' if scopes else ''}>"

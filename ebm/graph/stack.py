@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from ebm.graph.terms import Term
 
@@ -33,4 +33,4 @@ def accepts_stack(
             return getattr(model, verb.__name__)(*arguments, **options)
         return verb(model, *arguments, **options)
 
-    return dispatch
+    return cast(Callable[Concatenate[Any, Options], Result], dispatch)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ebm.graph.states import as_clamp, as_data, with_hidden
 from ebm.inference.arguments import require_distribution, require_model
 from ebm.inference.estimate import Estimate
 from ebm.inference.partition import TIME_LIMIT, TOLERANCE, Method, Sums, warn_if_unsettled
+from ebm.kernels.device import open_device
 
 ROW_TOLERANCE = 0.2
 """Errors average out over many rows, but only while each is small enough to have little bias."""
@@ -34,6 +36,7 @@ def log_likelihood(
     seed: int | None = None,
     n_threads: int | None = None,
     device: str = "cpu",
+    executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Estimate:
     """The mean of ``log p(v)`` over the rows of `data`, in nats; `rows` of the result has each one.
@@ -49,7 +52,8 @@ def log_likelihood(
     """
     require_model(model)
     rows, held = as_data(model, data), np.atleast_2d(as_clamp(model, clamp))
-    sums = Sums(model, beta, method, n_sweeps, n_chains, time_limit, seed, n_threads, device, progress)
+    place = open_device(device, n_threads, executor)
+    sums = Sums(model, beta, method, n_sweeps, n_chains, time_limit, seed, place, progress)
     require_distribution(model, held, sums.beta)
     examples = with_hidden(model, rows[:: 1 + len(rows) // MAX_EXAMPLES])
     if clamp is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -16,7 +17,7 @@ from ebm.inference import exact
 from ebm.inference.ais.rounds import TRUSTED_SWEEPS, Annealer
 from ebm.inference.arguments import require_distribution, require_model
 from ebm.inference.estimate import ConvergenceWarning, Estimate
-from ebm.kernels.device import open_device
+from ebm.kernels.device import Device, open_device
 from ebm.kernels.jit import Stopwatch
 from ebm.kernels.pacing import progress_bar
 from ebm.kernels.seeds import resolve_seed, stream
@@ -46,6 +47,7 @@ def log_partition(
     seed: int | None = None,
     n_threads: int | None = None,
     device: str = "cpu",
+    executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Estimate:
     """``log Z = log sum_x exp(-beta E(x))``, over the states that agree with `clamp`.
@@ -54,6 +56,7 @@ def log_partition(
     `method` insists on one. AIS lengthens its run until the standard error is 0.07 at most and a
     reverse run agrees. If `time_limit` seconds do not suffice, it warns and `converged` is False.
     With `n_sweeps`, each chain does just that many sweeps, with no time limit and no reverse run.
+    An `executor`, or a Dask client, shares out the chains.
 
     >>> import ebm
     >>> model = ebm.Model.from_ising({"a": 1.0}, {("a", "b"): -2.0})
@@ -63,8 +66,8 @@ def log_partition(
     3.1
     """
     require_model(model)
-    held = as_clamp(model, clamp)
-    sums = Sums(model, beta, method, n_sweeps, n_chains, time_limit, seed, n_threads, device, progress)
+    held, place = as_clamp(model, clamp), open_device(device, n_threads, executor)
+    sums = Sums(model, beta, method, n_sweeps, n_chains, time_limit, seed, place, progress)
     estimate = sums.log_partition(np.atleast_2d(held))
     estimate = estimate if held.ndim == 2 else first_row(estimate)
     warn_if_unsettled(estimate)
@@ -83,8 +86,7 @@ class Sums:
         n_chains: int | None,
         time_limit: float,
         seed: int | None,
-        n_threads: int | None,
-        device: str,
+        device: Device,
         progress: bool | None,
     ) -> None:
         if method not in (None, "exact", "ais"):
@@ -94,7 +96,7 @@ class Sums:
         self.n_sweeps = None if n_sweeps is None else whole_number("n_sweeps", n_sweeps)
         self.n_chains = None if n_chains is None else whole_number("n_chains", n_chains, least=2)
         self.time_limit = non_negative("time_limit", time_limit, infinite=True)
-        self.seed, self.device, self.watch = resolve_seed(seed), open_device(device, n_threads), Stopwatch()
+        self.seed, self.device, self.watch = resolve_seed(seed), device, Stopwatch()
 
     def log_partition(self, rows: Array, examples: Array | None = None) -> Estimate:
         """log Z for each row of clamps, none of which may forbid everything."""

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebm.graph.checks import Array
+from ebm.graph.display import Displayed, Summary
 from ebm.graph.group import Group
 from ebm.graph.model import Model
 from ebm.graph.terms import as_slice
@@ -24,7 +25,7 @@ class Mean(NamedTuple):
         return f"<{np.round(self.value, 4)} +- {np.round(self.stderr, 4)}>"
 
 
-class Samples:
+class Samples(Displayed):
     """States drawn from a model, with `labels` for their columns.
 
     `states` is (n_samples, n_units), or (n_rows, n_samples, n_units) for a batch of clamps.
@@ -136,6 +137,9 @@ class Samples:
         posterior = {str(name): self.by_chain(self[group]) for name, group in self.model.groups.items()}
         groups = {"posterior": posterior, "sample_stats": {"energy": self.by_chain()}}
         return arviz.from_dict(**groups) if arviz.__version__.startswith("0.") else arviz.from_dict(groups)
+
+    def _summary(self) -> Summary:
+        return Summary(repr(self)[1:-1], {}, self.labels, self.states.reshape(-1, self.model.n_units))
 
     def __repr__(self) -> str:
         size = " x ".join(f"{length:,}" for length in self.states.shape[:-1])

@@ -6,6 +6,7 @@ import functools
 import math
 import warnings
 from collections.abc import Callable
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,7 @@ def sample(
     seed: int | None = None,
     n_threads: int | None = None,
     device: str = "cpu",
+    executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Samples:
     """Draw states from ``p(x) = exp(-beta E(x)) / Z``, given any clamped units.
@@ -74,6 +76,7 @@ def sample(
     `clamp` maps labels or groups to values. Give a value per row, a DataFrame, or an array with
     NaN for free units, and each row gets `n_samples` draws from `n_chains` chains of its own.
     `start` is one state, one per chain, or earlier `Samples` to continue without burn-in.
+    An `executor`, or a Dask client, shares out the chains, and the draws stay the same.
 
     >>> model = Model.from_ising({"a": 1.0}, {("a", "b"): -2.0})
     >>> samples = sample(model, 500, clamp={"a": 1}, seed=0)
@@ -82,7 +85,7 @@ def sample(
     """
     require_model(model)
     n_samples, beta = whole_number("n_samples", n_samples), non_negative("beta", beta, infinite=True)
-    fixed, place = as_clamp(model, clamp), open_device(device, n_threads)
+    fixed, place = as_clamp(model, clamp), open_device(device, n_threads, executor)
     n_rows = len(fixed) if fixed.ndim == 2 else 1
     require_distribution(model, fixed, beta)
     if sampler is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from ebm.applications.application import Application
 from ebm.graph.model import Model
 from ebm.graph.stack import Stack
 from ebm.io import container
@@ -13,8 +14,8 @@ from ebm.io.stacks import decode_any, encode_any
 from ebm.networks.network import Network
 
 
-def save(model: Model | Stack | Network, path: FilePath) -> None:
-    """Write a whole model, DBN or network to `path`. An earlier file there survives any failure.
+def save(model: Model | Stack | Network | Application, path: FilePath) -> None:
+    """Write a whole model, DBN, network or application to `path`. An earlier file survives any failure.
 
     Labels must be strings, numbers or nested tuples of them.
 

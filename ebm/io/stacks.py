@@ -1,4 +1,4 @@
-"""Deep belief networks and feed-forward networks as records, made of those of plain models."""
+"""Whatever can be saved, as a record. Deep belief and feed-forward networks are made of plain models."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ import itertools
 from collections.abc import Mapping
 from typing import Any
 
+from ebm.applications.application import Application
 from ebm.graph.model import Model
+from ebm.io.applications import APPLICATIONS, decode_application, encode_application
 from ebm.io.container import Record
 from ebm.io.decode import decode_model
 from ebm.io.encode import encode_model
@@ -27,10 +29,12 @@ def encode_any(model: Any) -> Record:
         checked = Network(model.layers, inputs=model.inputs, code_depth=model.code_depth)
         inputs, arrays = encode_model(checked.inputs), checked.layers
         return {"class": "Network", "inputs": inputs, "layers": arrays, "code_depth": checked.code_depth}
-    return encode_model(model)
+    return encode_application(model) if isinstance(model, Application) else encode_model(model)
 
 
 def decode_any(record: Record, supplied: Mapping[str, Any]) -> Any:
+    if record["class"] in APPLICATIONS:
+        return decode_application(record)
     if record["class"] == "Network":
         inputs = decode_model(record["inputs"], supplied)
         return Network(record["layers"], inputs=inputs, code_depth=record["code_depth"])

@@ -15,8 +15,8 @@ from ebm.graph.model import Model
 from ebm.graph.states import as_states
 from ebm.graph.terms import Variance, as_slice, row_chunks
 from ebm.graph.units import TwoValued
-from ebm.kernels import transfer
-from ebm.kernels.device import Recording
+from ebm.kernels import remote, transfer
+from ebm.kernels.device import Loop, Recording
 from ebm.kernels.factors import sum_tables
 from ebm.kernels.jit import Function
 from ebm.kernels.layout import ENERGY_ROWS, Buffers, Schedule, Units, padded
@@ -36,7 +36,7 @@ class Chains:
     and `rng`, and assigns `states` back. It keeps whatever else it needs in `memory`.
 
     `clamp` holds NaN for free units, and has one row, or one per chain. `pinnable` makes room
-    for per-chain clamps that `load` will set later.
+    for per-chain clamps that `load` will set later. A share of a larger set takes that set's `loop`.
     """
 
     def __init__(
@@ -47,6 +47,7 @@ class Chains:
         clamp: Array | None = None,
         *,
         pinnable: bool = False,
+        loop: Loop | None = None,
     ) -> None:
         if n_chains * plan.n_rows > MAX_ENTRIES:
             raise ValueError(
@@ -61,7 +62,7 @@ class Chains:
         self._current: tuple[int, int | None] = (plan.version, None)
 
         device = plan.device
-        self.loop = device.loop_for(plan, n_chains)
+        self.loop = loop or device.loop_for(plan, n_chains)
         self.is_pinned = pinnable or (self.clamp is not None and len(self.clamp) > 1)
         n_slots = padded(n_chains, self.loop.lanes)
         size = n_slots * plan.n_rows
@@ -212,6 +213,14 @@ class Chains:
 
         `draws` (n_draws, n_chains, n_units), if given, receives the states at even intervals.
         """
+        # A sampler that asks for single sweeps looks at all chains between them, which no round trip repays.
+        if self.plan.device.workers and len(betas) > 1:
+            drawn = remote.apply(
+                self, _sweep_share, betas, rule, hidden_only, 0 if draws is None else len(draws)
+            )
+            if draws is not None:
+                draws[...] = drawn
+            return
         variant = self.plan.variant(rule, pinned=self.is_pinned)
         try:
             self._sweep(variant, self.plan.segments[hidden_only], betas, draws)
@@ -281,3 +290,10 @@ class Chains:
         records = self.plan.wiring, self.buffers
         device.for_each(body, range(n_parts), self.n_chains, *records, *arguments, self._parts)
         return device.download(self._parts).reshape(n_parts, self.n_chains).sum(axis=0)
+
+
+def _sweep_share(chains: Chains, betas: Array, rule: Rule, hidden_only: bool, n_draws: int) -> Array | None:
+    shape = n_draws, chains.n_chains, chains.plan.first_row.size
+    draws = np.empty(shape, chains.plan.state_dtype) if n_draws else None
+    chains.sweep(rule, betas, hidden_only=hidden_only, draws=draws)
+    return draws

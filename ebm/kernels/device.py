@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ebm.graph.checks import Array, whole_number
 from ebm.kernels.jit import Function, inline
 from ebm.kernels.layout import Schedule, Units, Window
+from ebm.kernels.workers import STEP_SECONDS, Workers
 
 if TYPE_CHECKING:
     from ebm.kernels.chains import Chains
@@ -55,6 +56,8 @@ class Device(ABC):
     name: str
     step_seconds: float
     """How long the device works before the host looks in."""
+    workers: Workers | None = None
+    """Those who do the sweeps in its place, each on a device of this kind."""
 
     @abstractmethod
     def zeros(self, size: int, dtype: Any) -> Any: ...
@@ -126,9 +129,16 @@ def _one_lane(body: Function) -> Function:
     return one_lane
 
 
-def open_device(name: str, n_threads: int | None) -> Device:
-    """The device that the verbs' `device` and `n_threads` arguments name."""
+def open_device(name: str, n_threads: int | None, executor: Any = None) -> Device:
+    """The device that the verbs' `device`, `n_threads` and `executor` arguments name."""
     threads = None if n_threads is None else whole_number("n_threads", n_threads)
+    device = _local_device(name, threads)
+    if executor is not None:
+        device.workers, device.step_seconds = Workers(executor, threads), STEP_SECONDS
+    return device
+
+
+def _local_device(name: str, threads: int | None) -> Device:
     if name == "cpu":
         from ebm.kernels.cpu.device import Cpu
 

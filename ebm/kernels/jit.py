@@ -90,6 +90,11 @@ _COMPILING = _CompileClock()
 event.register("numba:compiler_lock", _COMPILING)
 
 
+def count_as_compiling(seconds: float) -> None:
+    """Take time that was spent waiting for another process to get ready off every running `Stopwatch`."""
+    _COMPILING.seconds += seconds
+
+
 class Stopwatch:
     """Wall-clock time that stands still while kernels compile."""
 

@@ -22,6 +22,7 @@ from ebm.kernels.weights import Dense, Sparse
 
 if TYPE_CHECKING:
     from ebm.kernels.device import Device
+    from ebm.kernels.workers import Parcel
 
 UPDATE_WORK = 12
 """Drawing a unit costs about as much as this many weights."""
@@ -60,6 +61,10 @@ class Plan:
         storage: structure.Storage | None = None,
     ) -> None:
         self.device, self.beta, self.penalty, self._model = device, beta, penalty, model
+        self.options: dict[str, Any] = {"n_chains": n_chains, "clamped": clamped, "storage": storage}
+        self.options.update(beta=beta, ends_cold=ends_cold, learning=learning, anchor=anchor, penalty=penalty)
+        self.parcel: Parcel | None = None
+        """The model and `options`, from which an executor's workers make the same plan."""
         self.clamped = np.zeros(model.n_units, dtype=bool) if clamped is None else clamped
         self.is_anchored = anchor is not None
         self.version = self._model_version = 0

@@ -30,6 +30,10 @@ class Rule:
     noise: Function = field(repr=False)
     decide: Function = field(repr=False)
 
+    def __reduce__(self) -> str:
+        """Travel by name, so that another process finds the kernels that it has compiled."""
+        return self.name.upper().replace(" ", "_")
+
 
 @inline
 def _heat_bath(gain: Value, noise: Value, old: Value, low: Value, high: Value, beta: Value) -> Value:

@@ -25,6 +25,7 @@ UPDATES = 10_000
 FEWEST_EPOCHS, MOST_EPOCHS = 10, 3000
 TEMPERING_WORK, SWEEP_WORK = 2e4, 4e5
 """In multiplications for one sweep of one chain: below the first, tempering is cheap."""
+FEWEST_VISIBLE_SWEEPS = 5
 PRIOR_VARIANCE = 0.1
 PATTERNS, NARROW = 100, 32
 """Fewer rows than this are patterns to be stored, and fewer features a table to be matched."""
@@ -44,7 +45,8 @@ def default_sampler(model: Model) -> PCD:
     work += 10 * UPDATE_WORK * sum(factor.columns.size for factor in model.parts(Factor))
     if work < TEMPERING_WORK:
         return PCD(k=2, sampler=ParallelTempering(), n_chains=32)
-    return PCD(k=max(1, int(SWEEP_WORK / work)))
+    # Units that are all coupled forget more slowly than two layers do.
+    return PCD(k=max(1 if model.hidden.any() else FEWEST_VISIBLE_SWEEPS, int(SWEEP_WORK / work)))
 
 
 def default_optimizer(sampler: object) -> Adam:
@@ -67,7 +69,9 @@ def default_decay(model: Model, frame: Frame, settings: Settings, n_rows: float)
     scaled = (frame.scaled(part, part.parameters).ravel() for part in parts)
     square = sum(np.einsum("i,i->", w, w) for w in scaled) / max(1, sum(p.parameters.size for p in parts))
     may_overfit = n_rows >= PATTERNS and np.count_nonzero(~model.hidden[model.unit_of]) >= NARROW
-    prior = may_overfit / (n_rows * (PRIOR_VARIANCE + square))
+    # Most pairs of categories are rare, so their weights need a narrower prior.
+    widest = max(group.units.width for group in model.groups.values() if not group.hidden)
+    prior = may_overfit * widest**0.5 / (n_rows * (PRIOR_VARIANCE + square))
     return float(prior + _may_freeze(model, settings) * ANTIFREEZE * min(square, 30))
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ebm.graph.checks import Array
+from ebm.graph.display import Displayed, Summary
 from ebm.graph.factors import Factor
 from ebm.graph.states import with_hidden
 from ebm.kernels import learning
@@ -36,7 +37,7 @@ class Epoch(NamedTuple):
 
 
 @dataclass(repr=False)
-class History(Sequence[Any]):
+class History(Displayed, Sequence[Any]):
     """An `Epoch` for each epoch. ``history["seconds"]`` is one metric as an array."""
 
     seed: int
@@ -71,6 +72,13 @@ class History(Sequence[Any]):
         columns = (state[name].tolist() for name in Epoch._fields)
         epochs = [Epoch(*row) for row in zip(*columns, strict=True)]
         return cls(state["seed"], epochs, state["stop_reason"], state["best_epoch"])
+
+    def _summary(self) -> Summary:
+        measured = [name for name in self.metrics if not np.isnan(self[name]).all()]
+        rows = [[getattr(epoch, name) for name in measured] for epoch in self.epochs]
+        facts = {"stopped": self.stop_reason, "best epoch": self.best_epoch, "seed": self.seed}
+        facts = {name: fact for name, fact in facts.items() if fact is not None}
+        return Summary(f"History of {len(self):,} epochs", facts, measured, rows)
 
     def __repr__(self) -> str:
         last = f", last {self.epochs[-1]}" if self.epochs else ""

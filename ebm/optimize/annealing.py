@@ -22,7 +22,7 @@ from ebm.samplers.temperatures import field_scales
 
 LOOK_SWEEPS, LOOK_WORK, HURRY = 64, {"cpu": 2e9, "cuda": 4e10}, 20
 """Looks at the chains are at least this many sweeps and this much work apart; less, to catch a target."""
-STEPS_PER_RUN = 50
+STEPS_PER_RUN, FEWEST_LOOKS = 50, 20
 FIRST_RESTART = 100
 DEFAULT_CHAINS = {"cpu": 64, "cuda": 1024}
 
@@ -85,7 +85,9 @@ def run_for_sweeps(search: Search, chains: Chains, sampler: Sampler, cooling: Co
     pacer = Pacer(chains.plan.device, chains.work, search.time_limit / STEPS_PER_RUN)
     work = LOOK_WORK[chains.plan.device.name] / (1 if search.target == -np.inf else HURRY)
     gap = max(LOOK_SWEEPS, int(work / chains.work))
-    for first in range(0, n_sweeps, gap):
+    # Early looks give a callback something to see. Later, unless there is a target, few are needed.
+    widest, first = max(gap, n_sweeps // FEWEST_LOOKS * (search.target == -np.inf)), 0
+    while first < n_sweeps:
         for steps in pacer.steps(min(gap, n_sweeps - first)):
             advance(sampler, chains, cooling.betas(slice(first + steps.start, first + steps.stop), n_sweeps))
             search.report((first + steps.stop) / n_sweeps)
@@ -95,6 +97,7 @@ def run_for_sweeps(search: Search, chains: Chains, sampler: Sampler, cooling: Co
             look(search, chains)
             if search.is_over:
                 return
+        first, gap = first + gap, min(2 * gap, widest)
 
 
 def run_for_time(search: Search, chains: Chains, sampler: Sampler, cooling: Cooling) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from concurrent.futures import Executor
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -28,7 +29,8 @@ from ebm.samplers.protocol import Sampler
 class Solvable(Protocol):
     """A problem stated in its own terms, which takes the options of `minimize` and answers in kind."""
 
-    def minimize(self, **options: Any) -> Any: ...
+    @property
+    def minimize(self) -> Callable[..., Any]: ...
 
 
 def minimize(
@@ -45,6 +47,7 @@ def minimize(
     seed: int | None = None,
     n_threads: int | None = None,
     device: str = "cpu",
+    executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Any:
     """Search for the state of lowest energy.
@@ -54,7 +57,7 @@ def minimize(
     worse than `start`, and keeps the units in `clamp` as they are.
 
     The default is `PopulationSearch` where that applies, and else `SimulatedAnnealing`. Any other
-    `sampler` is annealed on the default schedule.
+    `sampler` is annealed on the default schedule. An `executor`, or a Dask client, shares out the chains.
     Ctrl-C raises `Interrupted`, whose `best` is the result so far.
 
     >>> best = minimize(Model.from_ising({"a": 2}, {("a", "b"): -1}, offset=10))
@@ -74,11 +77,13 @@ def minimize(
             seed=seed,
             n_threads=n_threads,
             device=device,
+            executor=executor,
             progress=progress,
         )
     search = Search(time_limit=time_limit, target=target, n_best=n_best, callback=callback)
     require_model(model)
-    fixed, seed, place = as_clamp(model, clamp), resolve_seed(seed), open_device(device, n_threads)
+    fixed, seed = as_clamp(model, clamp), resolve_seed(seed)
+    place = open_device(device, n_threads, executor)
     if fixed.ndim != 1:
         raise ValueError("minimize takes one value for each clamped unit, not a batch")
     n_chains = None if n_chains is None else whole_number("n_chains", n_chains)

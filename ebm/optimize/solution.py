@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ebm.graph.checks import Array
+from ebm.graph.display import Displayed, Summary
 
 
 @dataclass(frozen=True)
-class Solution:
+class Solution(Displayed):
     """The best state that the search saw, by label, and its float64 energy."""
 
     state: dict[Any, Any] = field(repr=False)
@@ -29,3 +30,7 @@ class Solution:
     seconds: float
     """Planning and search, without `compile_seconds`."""
     compile_seconds: float = field(repr=False)
+
+    def _summary(self) -> Summary:
+        facts = {"stopped": self.stop_reason, "seconds": round(self.seconds, 3), "seed": self.seed}
+        return Summary(f"Solution of energy {self.energy:.15g}", facts, list(self.state), self.states)

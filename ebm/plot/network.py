@@ -149,7 +149,9 @@ def _draw_edges(ax: Axes, joined: Links, placed: Layout, max_weight: float | Non
         end[wraps] = start[wraps] - stub
         start, end = np.concatenate([start, far_end]), np.concatenate([end, far_end + stub])
         weight = np.concatenate([weight, weight[wraps]])
-    scale = style.symmetric(weight if max_weight is None else np.array(non_negative("max_weight", max_weight)))
+    scale = style.symmetric(
+        weight if max_weight is None else np.array(non_negative("max_weight", max_weight))
+    )
     size = np.minimum(np.abs(weight) / scale.vmax, 1)
     # The scale's white middle would hide weak edges, and the point is to show which exist.
     colours = np.where(size[:, None] < 0.1, to_rgba_array(style.PALE), style.SIGNED(scale(weight)))

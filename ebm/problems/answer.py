@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from ebm.graph.checks import Array
+from ebm.graph.display import Displayed, Summary
 from ebm.problems.expressions import Choice, Expression
 from ebm.problems.terms import Terms
 from ebm.problems.variables import Variables
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class Outcome(Displayed):
     """A state, judged by the objective and the constraints as they were stated."""
 
     objective: float
@@ -64,6 +65,9 @@ class Outcome:
         terms = Terms.of([wanted.terms])
         value = wanted.terms.get((), 0.0) + float(terms.values(self._features).sum())
         return int(value) if value.is_integer() else value
+
+    def _summary(self) -> Summary:
+        return Summary(repr(self)[1:-1], {}, ("variable", "value"), list(self.state.items()))
 
     def __repr__(self) -> str:
         names = ", ".join(map(repr, list(self.broken)[:5])) + ", ..." * (len(self.broken) > 5)

@@ -198,6 +198,8 @@ class Colouring(Shortcut):
 
 
 class _Packer(Walker):
+    changing = "record", "packing"
+
     def __init__(
         self,
         graph: Graph,

@@ -134,6 +134,8 @@ class Polynomials(Form):
 
 
 class _Chain(Walker):
+    changing = "record", "ledger", "move", "tuning"
+
     def __init__(
         self, layout: Layout, rows: Array, values: Array, x: Array, record: Record, hot: float, cold: float
     ) -> None:

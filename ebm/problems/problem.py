@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
@@ -252,13 +253,15 @@ class Problem:
         seed: int | None = None,
         n_threads: int | None = None,
         device: str = "cpu",
+        executor: Executor | None = None,
         progress: bool | None = None,
     ) -> Answer:
         """What `ebm.minimize` does with a problem. `target` is an objective, and `start` a state."""
         from ebm.problems.solving import Solve
 
         solve = Solve(self, time_limit, target, n_best, callback, seed, clamp, start)
-        return solve.run(sampler, n_chains, n_threads, device, progress)
+        place = {"device": device, "n_threads": n_threads, "executor": executor}
+        return solve.run(sampler, n_chains, place, progress)
 
     def __repr__(self) -> str:
         names = ", ".join(map(repr, list(self.variables.families)[:5]))

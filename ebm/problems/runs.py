@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +28,8 @@ WARM = 0.6
 """How far cooled the first run begins from a user's start, which more heat would erase."""
 STEPS_PER_LIMIT = 100
 MULTIPLICATIONS_PER_WORK = 200
+TRIP_WORK = 5e6
+"""A shorter step is done here, sooner than an executor could be asked."""
 LOOK_SHARE = 0.05
 """Judging states exactly takes at most this share of a time limit."""
 
@@ -41,7 +45,7 @@ class Runs:
             cpu, 1000 * MULTIPLICATIONS_PER_WORK * len(walkers), search.time_limit / STEPS_PER_LIMIT
         )
         self.clock, self.look_seconds, self.next_look = 0, 0.0, 0.0
-        self.lowest = np.inf
+        self.lowest, self.parcel = np.inf, cpu.workers and cpu.workers.parcel(list, walkers)
 
     def fill(self, *, is_warm: bool) -> None:
         search, sweep = self.search, self.walkers[0].sweep_work
@@ -84,7 +88,15 @@ class Runs:
                 return
 
     def _advance(self, run: Run, cooled: float, steps: slice) -> None:
-        self.clock += 1000 * (steps.stop - steps.start)
+        work = 1000 * (steps.stop - steps.start)
+        self.clock += work
+        if (workers := self.cpu.workers) and self.parcel and work * len(self.walkers) >= TRIP_WORK:
+            states, shares = list(map(_state_of, self.walkers)), workers.shares(len(self.walkers))
+            tasks = ((own, states[own], (run, cooled, self.clock)) for own in shares)
+            results = itertools.chain(*workers.map(_advance_copies, self.parcel, tasks))
+            for walker, state in zip(self.walkers, results, strict=True):
+                vars(walker).update(state)
+            return
 
         def task(first: int, stop: int) -> None:
             for walker in self.walkers[first:stop]:
@@ -110,3 +122,17 @@ class Runs:
         if found:
             self.look_seconds = self.search.watch.seconds - began
             self.next_look = began + self.look_seconds / LOOK_SHARE
+
+
+def _state_of(walker: Walker) -> dict[str, Any]:
+    return {name: getattr(walker, name) for name in walker.changing}
+
+
+def _advance_copies(
+    walkers: list[Walker], own: slice, states: list[dict[str, Any]], step: tuple[Run, float, int]
+) -> list[dict[str, Any]]:
+    copies = list(map(copy.copy, walkers[own]))
+    for walker, state in zip(copies, states, strict=True):
+        vars(walker).update(state)
+        walker.advance(*step)
+    return list(map(_state_of, copies))

@@ -98,6 +98,8 @@ class _Clauses(Shortcut):
 
 
 class _Flipper(Walker):
+    changing = "record", "state", "is_stressed"
+
     def __init__(self, formula: Formula, start: Array, is_free: Array, record: Record) -> None:
         self.formula, self.start, self.is_free, self.record = formula, start, is_free, record
         values, weights = start[is_free].astype(np.int8), formula.weights

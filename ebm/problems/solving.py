@@ -82,11 +82,11 @@ class Solve:
         self,
         sampler: Any,
         n_chains: int | None,
-        n_threads: int | None,
-        device: str,
+        place: dict[str, Any],
         progress: bool | None,
     ) -> Answer:
-        machine, form = open_device(device, n_threads), self.form
+        """`place` holds the verbs' `device`, `n_threads` and `executor`."""
+        machine, form = open_device(place["device"], place["n_threads"], place["executor"]), self.form
         n_chains = None if n_chains is None else whole_number("n_chains", n_chains)
         guess = [] if self.problem.guess is None else [self._pinned(self.problem.guess)]
         self.offer([*self.starts, *guess] or [self._scattered(0)])
@@ -96,7 +96,7 @@ class Solve:
             if self.search.stop_reason == "target":
                 pass
             elif sampler is not None or is_plain or not isinstance(machine, Cpu):
-                reason = self._run_model(sampler, n_chains, n_threads, device, progress)
+                reason = self._run_model(sampler, n_chains, place, progress)
             else:
                 self._run_walkers(machine, n_chains, self.starts or guess, progress)
         except KeyboardInterrupt:
@@ -110,7 +110,7 @@ class Solve:
         self, cpu: Cpu, n_chains: int | None, starts: list[Array], progress: bool | None
     ) -> None:
         search = self.search
-        usual = cpu.n_threads if search.time_limit < np.inf else UNTIMED_CHAINS
+        usual = cpu.n_at_once if search.time_limit < np.inf else UNTIMED_CHAINS
         self.n_chains = n_chains or max(usual, len(starts))
         chains = range(self.n_chains)
         brief = Brief(
@@ -133,8 +133,7 @@ class Solve:
         self,
         sampler: Any,
         n_chains: int | None,
-        n_threads: int | None,
-        device: str,
+        place: dict[str, Any],
         progress: bool | None,
     ) -> str:
         search, form = self.search, self.problem.polynomials()
@@ -169,9 +168,8 @@ class Solve:
                 start=None if not starts else starts[0] if len(starts) == 1 else np.array(starts),
                 callback=watch,
                 seed=self.seed,
-                n_threads=n_threads,
-                device=device,
                 progress=progress,
+                **place,
             )
         except Interrupted as interrupt:
             offer_bits(interrupt.best.states)

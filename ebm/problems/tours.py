@@ -120,6 +120,8 @@ def _usual_form(chart: Map, cities: Array) -> Array:
 
 
 class _Salesman(Walker):
+    changing = "record", "trip"
+
     def __init__(self, form: _RoundTrip, start: Array, is_pinned: Array, record: Record) -> None:
         self.form, self.record, self.sweep_work = form, record, 2 * N_NEAREST * MOVE_WORK * start.size
         self.pinned_place = int(is_pinned.argmax())

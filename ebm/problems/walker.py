@@ -46,6 +46,8 @@ class Walker(ABC):
     record: Record
     sweep_work: int
     """About the work of trying every move once."""
+    changing: tuple[str, ...]
+    """The attributes that `advance` alters. Only they travel to an executor's workers and back."""
 
     @abstractmethod
     def advance(self, run: Run, cooled: float, until: int) -> None:

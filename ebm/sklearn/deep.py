@@ -64,8 +64,11 @@ class _Pretrained(BaseEstimator):
         sizes = [X.shape[1], *np.atleast_1d(self.hidden_layer_sizes).tolist()]
         dbn = DBN(sizes, Binary() if is_binary else Gaussian())
         if self.pretrain_epochs is None or whole_number("pretrain_epochs", self.pretrain_epochs, least=0):
-            options = {"epochs": self.pretrain_epochs, "learning_rate": self.pretrain_learning_rate}
-            dbn.fit(X, sampler=CD(), batch_size=self.batch_size, seed=seed, **options, **self._place)
+            options: dict[str, Any] = self._place | {
+                "epochs": self.pretrain_epochs,
+                "learning_rate": self.pretrain_learning_rate,
+            }
+            dbn.fit(X, sampler=CD(), batch_size=self.batch_size, seed=seed, **options)
         return dbn
 
     def _new_rows(self, X: Any) -> Any:

@@ -54,7 +54,10 @@ def check_sampler(
             clamp[:is_clamped] = states[energies.argmin(), 0]
             where = f"{sampler!r} on {model!r}" + " with a unit clamped" * is_clamped
             runs = [_run(sampler, model, clamp, 8, 3, seed, device) for _ in range(2)]
-            require(np.array_equal(runs[0], runs[1]), f"One seed gave two results for {where}. Draw from chains.rng")
+            require(
+                np.array_equal(runs[0], runs[1]),
+                f"One seed gave two results for {where}. Draw from chains.rng",
+            )
             draws = _run(sampler, model, clamp, n_chains, n_sweeps, seed, device)
             found = np.array([place[state] for state in map(tuple, draws.tolist())])
             agrees = ~(np.abs(states - clamp) > 0).any(axis=1)

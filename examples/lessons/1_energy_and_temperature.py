@@ -51,7 +51,7 @@ plt.show()
 print(ebm.trace(friends, n_sweeps=3, start=[0, 0, 1], seed=3))
 
 # %% [markdown]
-# Some updates raise the energy. That is no fault: it is how the chain visits each state as often as it should.
+# Some updates raise the energy. That is how the chain visits each state as often as it should.
 
 # %%
 samples = ebm.sample(friends, 10_000, sampler=ebm.Gibbs(), seed=0)

@@ -66,7 +66,10 @@ for name, rate in rates.items():
 # and descent then repairs a damaged copy.
 
 # %%
-letters = ["#######...#......#......#......#......#......#...", "#.....##.....##.....#########.....##.....##.....#"]
+letters = [
+    "#######...#......#......#......#......#......#...",
+    "#.....##.....##.....#########.....##.....##.....#",
+]
 patterns = np.array([[1 if pixel == "#" else -1 for pixel in letter] for letter in letters])
 memory = ebm.Model.from_ising(np.zeros(49), -np.triu(patterns.T @ patterns, 1))
 
@@ -75,7 +78,9 @@ damaged[rng.choice(49, 9, replace=False)] *= -1
 recalled = ebm.trace(memory, 3, sampler=ebm.Metropolis(), beta=np.inf, start=damaged).states[-1]
 
 _, axes = plt.subplots(1, 3, figsize=(7, 2.6), layout="constrained")
-for ax, state, name in zip(axes, (patterns[0], damaged, recalled), ("stored", "damaged", "recalled"), strict=True):
+for ax, state, name in zip(
+    axes, (patterns[0], damaged, recalled), ("stored", "damaged", "recalled"), strict=True
+):
     ebm.plot.samples(state, ax=ax).set_xlabel(name)
 plt.show()
 

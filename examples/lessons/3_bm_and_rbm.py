@@ -41,8 +41,11 @@ plt.show()
 #
 # ## The restriction makes them cheap
 #
-# A weight learns by $\Delta w_{ij} \propto \langle x_i x_j \rangle_\text{data} - \langle x_i x_j
-# \rangle_\text{model}$. The first average, the **positive phase**, needs the hidden units given a row of data.
+# A weight learns by
+#
+# $$\Delta w_{ij} \propto \langle x_i x_j \rangle_\text{data} - \langle x_i x_j \rangle_\text{model}$$
+#
+# The first average, the **positive phase**, needs the hidden units given a row of data.
 # So clamp a row, and ask: does knowing hidden unit h0 tell us anything about the others?
 
 # %%

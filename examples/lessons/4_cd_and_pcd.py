@@ -46,14 +46,16 @@ for name, method in methods.items():
 
 _, (left, right) = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
 ebm.plot.training(histories, metric="reconstruction_error", x="updates", ax=left).set_yscale("log")
-ebm.plot.training(histories, x="updates", ax=right).set(ylim=(-4, -2.55), ylabel="log-likelihood (nats per row)")
+ebm.plot.training(histories, x="updates", ax=right).set(
+    ylim=(-4, -2.55), ylabel="log-likelihood (nats per row)"
+)
 right.axhline(np.log(1 / 14), color="black", linewidth=0.8, label="perfect")
 right.legend()
 plt.show()
 
 for name, history in histories.items():
-    last = history[-1]
-    print(f"{name:<6} error {last.reconstruction_error:.5f}, log-likelihood {last.validation_log_likelihood:.3f}")
+    error, likelihood = history[-1].reconstruction_error, history[-1].validation_log_likelihood
+    print(f"{name:<6} error {error:.5f}, log-likelihood {likelihood:.3f}")
 
 # %% [markdown]
 # By reconstruction error, all three look perfect. By likelihood, CD-1 is clearly the worst. Reconstruction
@@ -77,7 +79,9 @@ plt.show()
 _, axes = plt.subplots(1, 2, figsize=(11, 3.5), sharey=True, layout="constrained")
 worth = {}
 for ax, temperature in zip(axes, (1, 3), strict=True):
-    chains = ebm.sample(models["PCD"], 800, sampler=ebm.Gibbs(), n_chains=4, thin=1, beta=1 / temperature, seed=0)
+    chains = ebm.sample(
+        models["PCD"], 800, sampler=ebm.Gibbs(), n_chains=4, thin=1, beta=1 / temperature, seed=0
+    )
     black = chains.visible.sum(axis=1)
     worth[temperature] = chains.ess(black)
     ebm.plot.mixing(chains, black, ax=ax).set(xlabel=f"sweep at T = {temperature}", ylabel="black pixels")

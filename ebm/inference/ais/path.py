@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from ebm.graph.model import Model
 from ebm.graph.units import is_tabular
 from ebm.inference import exact
 from ebm.inference.ais.schedule import Schedule
+from ebm.kernels import remote
 from ebm.kernels.chains import Chains
 from ebm.kernels.device import Device
 from ebm.kernels.pacing import Pacer
@@ -156,14 +158,25 @@ class Path:
 
     def _walk(self, chains: Chains, schedule: Schedule, tick: Tick) -> Array:
         """The log weight that each chain gains in each stretch: (n_stretches, n_chains)."""
-        pacer, betas = Pacer(self.plan.device, chains.work), self.beta * schedule.levels
-        stretches = schedule.stretches()
-        gains = np.zeros((len(stretches), chains.n_chains))
-        for gain, stretch in zip(gains, stretches, strict=True):
-            for step in stretch:
-                gain -= (betas[step + 1] - betas[step]) * chains.energies()
-                for sweeps in pacer.steps(int(schedule.sweeps[step])):
-                    chains.sweep(GIBBS, np.broadcast_to(betas[step + 1], sweeps.stop - sweeps.start))
-                    tick((sweeps.stop - sweeps.start) * chains.n_chains)
+        betas, stretches = self.beta * schedule.levels, schedule.stretches()
+        stretch_of = np.repeat(np.arange(len(stretches)), [len(stretch) for stretch in stretches])
+        firsts, gains = np.r_[0, schedule.sweeps.cumsum()], np.zeros((len(stretches), chains.n_chains))
+        for sweeps in Pacer(self.plan.device, chains.work).steps(int(firsts[-1])):
+            levels = firsts.searchsorted(np.arange(sweeps.start, sweeps.stop), side="right")
+            steps = np.arange(*firsts.searchsorted([sweeps.start, sweeps.stop]))
+            energies = remote.apply(chains, _weigh_and_sweep, betas[levels], firsts[steps] - sweeps.start)
+            np.subtract.at(gains, stretch_of[steps], (betas[steps + 1] - betas[steps])[:, None] * energies)
+            tick((sweeps.stop - sweeps.start) * chains.n_chains)
         self.plan.forbidding_function()
         return gains
+
+
+def _weigh_and_sweep(chains: Chains, betas: Array, marks: Array) -> Array:
+    """Sweep through `betas`. Returns the chains' energies before each of the sweeps `marks`."""
+    energies, cuts = np.empty((len(marks), chains.n_chains)), [*marks.tolist(), len(betas)]
+    if cuts[0]:
+        chains.sweep(GIBBS, np.broadcast_to(betas[0], cuts[0]))
+    for row, (first, stop) in zip(energies, itertools.pairwise(cuts), strict=True):
+        row[:] = chains.energies()
+        chains.sweep(GIBBS, np.broadcast_to(betas[first], stop - first))
+    return energies

@@ -49,6 +49,11 @@ class Cpu(Device):
     def __init__(self, n_threads: int | None = None) -> None:
         self.n_threads: int = min(n_threads or config.NUMBA_NUM_THREADS, threads.MAX_THREADS)
 
+    @property
+    def n_at_once(self) -> int:
+        """How many chains can run side by side."""
+        return self.workers.n_slots if self.workers else self.n_threads
+
     def zeros(self, size: int, dtype: Any) -> Array:
         """Aligned, since a vector that straddles two cache lines costs two loads."""
         n_bytes = size * np.dtype(dtype).itemsize

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ebm.graph.checks import Array
-from ebm.kernels.jit import inline, kernel
+from ebm.kernels.jit import Value, inline, kernel
 from ebm.kernels.moves.record import INFEASIBLE, Lists, Roster, enrol, strike, whole
 
 MAX_CHANGES = 12
@@ -148,7 +148,7 @@ def _shift_load(rows: Array, move: Move, row: int, amount: float) -> None:
 
 
 @inline
-def _coupling(couplings: Lists, feature: int, other: int) -> float:
+def _coupling(couplings: Lists, feature: int, other: int) -> Value:
     low, high = whole(couplings.starts[feature]), whole(couplings.starts[feature + 1])
     if low == high:
         return 0.0

@@ -112,6 +112,7 @@ def anneal_packing(graph: Graph, packing: Packing, record: Record, beta: float, 
         work, draw = work + MOVE_WORK, draw + 3
         is_full = packing.outside.size[0] == 0
         is_leaving = is_full or draw % LEAVING_ODDS == 0
+        number: Value
         if is_leaving:
             vertex: Value = pick(key, draw, sets.size)
             number, rise = sets[vertex], graph.weights[vertex]

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from ebm.graph.checks import Array, whole_number
 from ebm.graph.model import Model
@@ -174,7 +173,7 @@ class DBN(Stack):
         features.require_label_unit(self.top)
         table = features.as_table(self.layers[0], data)
         x = features.lifted(self.layers[:-1], table, n_threads=n_threads, device=device)
-        return softmax(features.label_scores(self.top, x, n_threads=n_threads, device=device), axis=1)
+        return features.label_probabilities(self.top, x, n_threads=n_threads, device=device)
 
     def sample(self, n_samples: int = 1000, **options: Any) -> Samples:
         """Sample the top RBM with the `options` of `ebm.sample`, and draw each layer below given the last.

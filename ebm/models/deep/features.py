@@ -106,9 +106,13 @@ def label_scores(top: RBM, x: Any, **place: Any) -> Array:
     return -np.column_stack(energies)
 
 
+def label_probabilities(top: RBM, x: Any, **place: Any) -> Array:
+    return softmax(label_scores(top, x, **place), axis=1)
+
+
 def _hidden_means(layer: RBM, x: Any, place: dict[str, Any]) -> Array:
     if LABEL not in layer.groups:
         return transform(layer, x, progress=False, **place)
-    shares = softmax(label_scores(layer, x, **place), axis=1).T
+    shares = label_probabilities(layer, x, **place).T
     means = (transform(layer, with_labels(x, label), progress=False, **place) for label in range(len(shares)))
     return sum(share[:, None] * mean for share, mean in zip(shares, means, strict=True))  # type: ignore[return-value]

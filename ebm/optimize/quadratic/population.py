@@ -27,7 +27,7 @@ MERGES_WELL = 1.5
 """Merging is the main engine where it gains this many standard deviations of the replicas' energies."""
 LONGEST = 40
 """In sweeps per spin. Past this, fresh starts gain more than slower cooling."""
-STEP_SECONDS = 0.03
+STEP_SECONDS, FAR_SECONDS = 0.03, 0.3
 REMEMBERED = 8
 
 
@@ -81,7 +81,7 @@ class Evolution:
         self.is_timed = search.time_limit < math.inf and settings.n_sweeps is None
         self.decisions: list[int] = []
         # Without a clock, the result must not depend on the number of threads.
-        usual = cpu.n_threads if self.is_timed else 2
+        usual = cpu.n_at_once if self.is_timed else 2
         self.n_blocks = self._decide(lambda: -(-n_chains // REPLICAS) if n_chains else usual)
         self.n_chains = self.n_blocks * REPLICAS
         self.slowness = 1.0
@@ -171,10 +171,13 @@ class Evolution:
 
     def _anneal(self, replicas: Packed | Fielded, n_sweeps: int, pressure: float) -> None:
         """Cool in steps that are short enough for Ctrl-C, and faster than planned if time runs short."""
-        search, n_stages = self.search, int(np.clip(n_sweeps // STAGE_SWEEPS, 1, MOST_STAGES))
+        search, seconds = self.search, replicas.seconds * self.slowness
         began, done, n_done, n_left = search.watch.seconds, 0.0, 0, n_sweeps
-        seconds = replicas.seconds * self.slowness
-        stride = max(1, min(n_sweeps // n_stages, int(STEP_SECONDS / replicas.seconds * 2)))
+        # Each step is a round trip to an executor's workers, so with a clock to race they get longer ones.
+        is_far = self.is_timed and self.cpu.workers is not None
+        far_stride = self._decide(lambda: min(FAR_SECONDS, search.time_limit / 20) / seconds if is_far else 0)
+        n_stages = int(np.clip(n_sweeps // max(STAGE_SWEEPS, far_stride), 1, MOST_STAGES))
+        stride = max(1, min(n_sweeps // n_stages, far_stride or int(STEP_SECONDS / replicas.seconds * 2)))
 
         def sweeps_left() -> float:
             if search.stop_reason in ("target", "callback"):

@@ -12,8 +12,10 @@ from ebm.kernels.cpu.device import Cpu
 from ebm.kernels.glass import sweeps
 from ebm.kernels.glass.graph import Glass, energy
 from ebm.kernels.glass.sweeps import REPLICAS
+from ebm.kernels.jit import Function
 from ebm.kernels.layout import padded
 from ebm.kernels.precision import MAX_SPREAD, SAMPLE
+from ebm.kernels.workers import Parcel
 from ebm.optimize.looking import ROUNDING
 
 HOT, COLD, LOOSE = 0.9, 4.0, 0.1
@@ -42,6 +44,7 @@ class Landscape:
         self.is_uneven = self.cold > WIDE_RANGE * self.hot
         is_wide = self.reach > MAX_SPREAD * _low_quantile(magnitudes[:: 1 + magnitudes.size // SAMPLE])
         self.rows = sweeps.arrange(glass, self.scale, np.float64 if is_wide else np.float32)
+        self.parcels: dict[Function, Parcel] = {}
 
     def betas(self, done: Array) -> Array:
         """Most is gained near the cold end, unless the fields' scales are far apart."""
@@ -72,8 +75,42 @@ def _low_quantile(values: Array) -> float:
     return float(np.partition(values, int(LOOSE * values.size))[int(LOOSE * values.size)])
 
 
-def _keys(rng: np.random.Generator, count: int) -> list[tuple[Any, ...]]:
-    return [tuple(key) for key in rng.integers(1 << 32, size=(count, 2), dtype=np.uint32)]
+def _sweep_packed(shared: Any, betas: Array, keys: Array, words: Array) -> tuple[Array, ...]:
+    for block, key in zip(words, keys, strict=True):
+        sweeps.sweep(*shared, block, betas, tuple(key))
+    return (words,)
+
+
+def _sweep_fielded(shared: Any, betas: Array, keys: Array, spins: Array, fields: Array) -> tuple[Array, ...]:
+    for own_spins, own_fields, key in zip(spins, fields, keys, strict=True):
+        sweeps.sweep_dense(*shared, own_spins, own_fields, betas, tuple(key))
+    return spins, fields
+
+
+def _share_out(
+    replicas: Packed | Fielded,
+    sweep: Function,
+    shared: tuple[Any, ...],
+    arrays: tuple[Array, ...],
+    betas: Array,
+    rng: np.random.Generator,
+) -> None:
+    """Sweep each row of the `arrays`, on the threads or the executor's workers."""
+    cpu, parcels = replicas.cpu, replicas.landscape.parcels
+    keys = rng.integers(1 << 32, size=(len(arrays[0]), 2), dtype=np.uint32)
+
+    def task(own: slice) -> tuple[Array, ...]:
+        return betas, keys[own], *(array[own] for array in arrays)
+
+    if cpu.workers is None:
+        work = betas.size * replicas.seconds / SECONDS_PER_WORK
+        cpu.in_parts(lambda first, stop: sweep(shared, *task(slice(first, stop))), len(keys), work)
+        return
+    if sweep not in parcels:
+        parcels[sweep] = cpu.workers.parcel(tuple, shared)
+    results = cpu.workers.map(sweep, parcels[sweep], map(task, cpu.workers.shares(len(keys))))
+    for array, parts in zip(arrays, zip(*results, strict=True), strict=True):
+        array[...] = np.concatenate(parts)
 
 
 class Packed:
@@ -88,13 +125,7 @@ class Packed:
         """For a sweep of all replicas on one thread."""
 
     def sweep(self, betas: Array, rng: np.random.Generator) -> None:
-        keys = _keys(rng, len(self.words))
-
-        def task(first: int, stop: int) -> None:
-            for block in range(first, stop):
-                sweeps.sweep(self.rows, self.words[block], betas, keys[block])
-
-        self.cpu.in_parts(task, len(keys), betas.size * self.seconds / SECONDS_PER_WORK)
+        _share_out(self, _sweep_packed, (self.rows,), (self.words,), betas, rng)
 
     def energies(self) -> Array:
         energies = np.empty((len(self.words), REPLICAS))
@@ -107,7 +138,7 @@ class Packed:
         energies = self.energies() / self.landscape.scale
         contenders = np.flatnonzero(energies <= energies.min() + ROUNDING * abs(energies.min()))
         if not self.landscape.has_short_weights:
-            energies[contenders] = [energy(self.landscape.glass, self.state(r)) for r in contenders]
+            energies[contenders] = [energy(self.landscape.glass, self.state(r)) for r in contenders.tolist()]
         return energies
 
     def state(self, replica: int) -> Array:
@@ -139,13 +170,8 @@ class Fielded:
         self.seconds = n_replicas * self.matrix.nbytes * SECONDS_PER_WEIGHT / 500
 
     def sweep(self, betas: Array, rng: np.random.Generator) -> None:
-        keys, scaled = _keys(rng, len(self.spins)), betas * self.step
-
-        def task(first: int, stop: int) -> None:
-            for r in range(first, stop):
-                sweeps.sweep_dense(self.matrix, self.n, self.spins[r], self.fields[r], scaled, keys[r])
-
-        self.cpu.in_parts(task, len(keys), betas.size * self.seconds / SECONDS_PER_WORK)
+        shared, own = (self.matrix, self.n), (self.spins, self.fields)
+        _share_out(self, _sweep_fielded, shared, own, betas * self.step, rng)
 
     def energies(self) -> Array:
         return -0.5 * self.step * (self.spins * self.fields).sum(axis=1, dtype=np.float64)

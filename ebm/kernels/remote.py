@@ -1,0 +1,95 @@
+"""Split chains over an executor's workers, with the very result that they would have had here.
+
+A task carries all that its chains consist of, and brings it back. Workers keep nothing but the plan,
+so any worker can take any task.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ebm.graph.checks import Array
+from ebm.graph.model import Model
+from ebm.kernels.device import open_device
+from ebm.kernels.jit import Function
+from ebm.kernels.plan import Plan
+from ebm.kernels.seeds import stream
+
+if TYPE_CHECKING:
+    from ebm.kernels.chains import Chains
+
+
+class Contents(NamedTuple):
+    """The buffers of some chains, with a row for each block of lanes, and how far they have come."""
+
+    state: Array
+    sums: Array
+    pinned: Array
+    keys: Array
+    side: int | None
+    sweeps_done: int
+
+    def of_blocks(self, own: slice) -> Contents:
+        return Contents(self.state[own], self.sums[own], self.pinned[own], self.keys[:, own], *self[4:])
+
+
+def apply(chains: Chains, function: Function, betas: Array, *arguments: Any) -> Any:
+    """``function(chains, betas, *arguments)``, on the device's workers if it has any.
+
+    It must treat each chain by itself, and return None or an array whose second axis is the chains.
+    `betas` has the chains on its second axis, if it has one.
+    """
+    plan, workers, lanes = chains.plan, chains.plan.device.workers, chains.loop.lanes
+    if workers is None:
+        return function(chains, betas, *arguments)
+    if plan.parcel is None:
+        plan.parcel = workers.parcel(_plan, plan.model, plan.device.name, workers.n_threads, plan.options)
+    if betas.ndim == 2 and not betas.strides[1]:
+        betas = betas[:, 0]
+    whole, tasks = _contents(chains), []
+    for blocks in workers.shares(len(whole.state)):
+        own = slice(blocks.start * lanes, min(blocks.stop * lanes, chains.n_chains))
+        call = function, betas if betas.ndim == 1 else betas[:, own], *arguments
+        tasks.append((type(chains), chains.loop, own.stop - own.start, whole.of_blocks(blocks), call))
+    parts, results, events = zip(*workers.map(_run_part, plan.parcel, tasks), strict=True)
+    state, sums = np.concatenate([p.state for p in parts]), np.concatenate([p.sums for p in parts])
+    _fill(
+        chains, whole._replace(state=state, sums=sums, side=parts[0].side, sweeps_done=parts[0].sweeps_done)
+    )
+    if plan.compiled:
+        plan.device.overwrite(plan.wiring.calls.events, np.max([_events(plan), *events], axis=0))
+    return None if results[0] is None else np.concatenate(results, axis=1)
+
+
+def _plan(model: Model, device: str, n_threads: int, options: dict[str, Any]) -> Plan:
+    return Plan(model, open_device(device, n_threads), **options)
+
+
+def _run_part(
+    plan: Plan, kind: type[Chains], loop: Any, n_chains: int, contents: Contents, call: tuple[Any, ...]
+) -> tuple[Contents, Any, Array | None]:
+    chains = kind(plan, n_chains, stream(0), pinnable=bool(contents.pinned.size), loop=loop)
+    _fill(chains, contents)
+    function, *arguments = call
+    result = function(chains, *arguments)
+    return _contents(chains), result, _events(plan) if plan.compiled else None
+
+
+def _events(plan: Plan) -> Array:
+    return plan.device.download(plan.wiring.calls.events)
+
+
+def _contents(chains: Chains) -> Contents:
+    state, sums, pinned, keys = map(chains.plan.device.download, chains.buffers[:4])
+    n_blocks = -(-chains.n_chains // chains.loop.lanes)
+    by_block = (buffer.reshape(n_blocks, buffer.size // n_blocks) for buffer in (state, sums, pinned))
+    return Contents._make([*by_block, keys.reshape(2, n_blocks, -1), chains.current_side, chains.sweeps_done])
+
+
+def _fill(chains: Chains, contents: Contents) -> None:
+    for buffer, values in zip(chains.buffers[:4], contents[:4], strict=True):
+        if values.size:
+            chains.plan.device.overwrite(buffer, values.ravel())
+    chains.current_side, chains.sweeps_done = contents.side, contents.sweeps_done
