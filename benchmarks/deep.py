@@ -94,7 +94,7 @@ def swiss_roll(data):
         dbn = ebm.DBN([3, 100, 50, 25, 10, 2], ebm.Gaussian(), top_units=ebm.Gaussian())
         ebm.fit(dbn, x, sampler=ebm.CD(), epochs=20, seed=seed)
         network = dbn.autoencoder()
-        ebm.fine_tune(network, x, epochs=100, seed=seed)
+        ebm.fine_tune(network, x, epochs=300, learning_rate=0.02, seed=seed)
         yield {"seed": seed} | against_pca(network, x, x_test) | clock.read()
 
 

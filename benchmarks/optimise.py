@@ -19,7 +19,7 @@ def listed(data):
 
 def instance(data, row):
     """The model, and its best known energy."""
-    found = read_instance(data / "optimise" / row["file"], maximize=row["file"].startswith("qbsolv") or None)
+    found = read_instance(data / "optimise" / row["file"], maximize=row["file"].startswith("qbsolv"))
     return found.model, float(row["value"]) * (-1 if found.sense == "maximize" else 1)
 
 

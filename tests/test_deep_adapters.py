@@ -24,7 +24,7 @@ def test_estimator_checks(estimator, check):
 
 @pytest.mark.parametrize("scale", [1, 16])
 def test_an_svm_sits_on_top(scale):
-    pipeline = make_pipeline(DBNTransformer((64, 48), pretrain_epochs=40, random_state=0), SVC())
+    pipeline = make_pipeline(DBNTransformer((64, 48), pretrain_epochs=200, random_state=0), SVC())
     assert pipeline.fit(PIXELS[::2] / scale, LABELS[::2]).score(PIXELS[1::2] / scale, LABELS[1::2]) > 0.9
 
 

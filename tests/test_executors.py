@@ -74,9 +74,11 @@ def test_tempering_gives_each_replica_its_own_beta(pool):
     assert np.array_equal(draws(glass(), 20, executor=pool, **options), draws(glass(), 20, **options))
 
 
-def test_samples_on_a_gpu(cuda, pool):
+def test_samples_on_a_gpu(cuda):
+    """The simulator can run only one kernel at a time."""
     model, options = zoo.two_valued("sparse").model(), {"device": cuda, "burn_in": 2, "thin": 1}
-    assert np.array_equal(draws(model, 6, executor=pool, **options), draws(model, 6, **options))
+    with ThreadPoolExecutor(1) as pool:
+        assert np.array_equal(draws(model, 6, executor=pool, **options), draws(model, 6, **options))
 
 
 @pytest.mark.parametrize("sampler", [ebm.SimulatedAnnealing(50), ebm.PopulationSearch(n_sweeps=200)])

@@ -39,8 +39,7 @@ for number in range(1, 201):
 @pytest.mark.parametrize("kind", ["save", "checkpoint"])
 def test_200_kills_never_leave_a_broken_file(kind, tmp_path):
     subprocess.run([sys.executable, "-c", KILLS, tmp_path / "model.ebm", kind], check=True)
-    drafts = [name for name in os.listdir(tmp_path) if name.endswith(".tmp")]
-    assert drafts, "no kill fell within a write"
+    assert list(tmp_path.glob(".*.tmp")), "no kill fell within a write"
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
@@ -57,4 +56,4 @@ except OSError:
 """
     done = subprocess.run([sys.executable, "-c", script, tmp_path / "m.ebm"], capture_output=True, text=True)
     assert done.stdout == "(2, 2)\n", done.stderr
-    assert os.listdir(tmp_path) == ["m.ebm"]
+    assert list(tmp_path.iterdir()) == [tmp_path / "m.ebm"]

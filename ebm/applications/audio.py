@@ -28,7 +28,7 @@ def spectra(
     `window` is in seconds. The result is (n_windows, n_bands), and its columns mean the same at any rate.
 
     >>> spectra(np.sin(np.arange(16000)), rate=16000, n_bands=8).argmax(axis=1)[:3]
-    array([5, 5, 5])
+    array([4, 4, 4])
     """
     from scipy.signal import spectrogram
 

@@ -14,6 +14,7 @@ from ebm.graph.states import is_frame
 from ebm.graph.terms import row_chunks
 from ebm.graph.units import Binary, Categorical, Gaussian
 from ebm.inference.conditionals import marginals
+from ebm.learning.defaults import FEATURE_DECAY
 from ebm.learning.fit import fit
 from ebm.learning.optimizers import Adam
 from ebm.models.deep.features import LABEL, label_probabilities, with_labels
@@ -33,7 +34,7 @@ class Classifier(Application):
 
     >>> inputs = [[0, 0], [0, 1], [1, 0], [1, 1]]
     >>> Classifier(8).fit(inputs, ["same", "other", "other", "same"], epochs=300, seed=0).predict(inputs)
-    array(['same', 'other', 'other', 'same'], dtype='<U5')
+    array(['same', 'other', 'other', 'same'], dtype=object)
     """
 
     n_hidden: int = 500
@@ -76,7 +77,7 @@ class Classifier(Application):
 
     def _defaults(self, options: dict[str, Any]) -> dict[str, Any]:
         if self.objective == "generative":
-            return {}
+            return {"weight_decay": FEATURE_DECAY}
         if "sampler" in options:
             raise ValueError('sampler= needs objective="generative"; the others bring their own')
         share = self.generative if self.objective == "hybrid" else 0.0

@@ -25,6 +25,8 @@ from ebm.samplers.local import Gibbs
 
 SEARCHES, SEARCH_SWEEPS = 16, 100
 DESCENT_SWEEPS = 30
+PAIR_RATE = 0.02
+"""Faster learning lets two patterns of an encoder settle on one code."""
 
 
 @dataclass(eq=False)
@@ -117,7 +119,7 @@ class Associator(Application):
             *[(given, wanted)] * self.direct,
         ]:
             model.connect(*pair)
-        options.setdefault("sampler", Conditional(given=given, k=10))
+        options = {"sampler": Conditional(given=given, k=10), "learning_rate": PAIR_RATE} | options
         self.history, self.model = fit(model, np.c_[x, y], **options), model
         _warn_if_forgotten(self.predict(x, seed=self.history.seed), y)
         return self

@@ -18,6 +18,7 @@ from ebm.learning.data import Dataset
 from ebm.learning.optimizers import Adam
 from ebm.learning.settings import DEFAULT_BATCH, Settings
 from ebm.learning.start import Frame, learned_couplings
+from ebm.samplers.conditional import Discriminative
 from ebm.samplers.contrastive import PCD, Contrastive
 from ebm.samplers.tempering import ParallelTempering
 
@@ -31,6 +32,8 @@ PATTERNS, NARROW = 100, 32
 """Fewer rows than this are patterns to be stored, and fewer features a table to be matched."""
 ANTIFREEZE = 2e-4
 """Weight decay per unit of mean squared weight."""
+FEATURE_DECAY = 1e-4
+"""For hidden units that are wanted as features. The prior would silence the weaker ones."""
 TRAVEL = 0.5
 """The most that the rate times the root of the number of updates may be."""
 
@@ -68,10 +71,12 @@ def default_decay(model: Model, frame: Frame, settings: Settings, n_rows: float)
     parts = learned_couplings(model)
     scaled = (frame.scaled(part, part.parameters).ravel() for part in parts)
     square = sum(np.einsum("i,i->", w, w) for w in scaled) / max(1, sum(p.parameters.size for p in parts))
-    may_overfit = n_rows >= PATTERNS and np.count_nonzero(~model.hidden[model.unit_of]) >= NARROW
+    n_features = np.count_nonzero(~model.hidden[model.unit_of])
+    # A label alone says too little to pull any weight away from the prior's centre.
+    is_wide = n_features >= NARROW and not isinstance(settings.sampler, Discriminative)
     # Most pairs of categories are rare, so their weights need a narrower prior.
-    widest = max(group.units.width for group in model.groups.values() if not group.hidden)
-    prior = may_overfit * widest**0.5 / (n_rows * (PRIOR_VARIANCE + square))
+    width = n_features / np.count_nonzero(~model.hidden)
+    prior = (is_wide and n_rows >= PATTERNS) * width**0.5 / (n_rows * (PRIOR_VARIANCE + square))
     return float(prior + _may_freeze(model, settings) * ANTIFREEZE * min(square, 30))
 
 

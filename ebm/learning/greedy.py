@@ -10,6 +10,7 @@ from typing import Any
 from ebm.graph.model import Model
 from ebm.graph.stack import Stack
 from ebm.kernels.seeds import resolve_seed, stream
+from ebm.learning.defaults import FEATURE_DECAY
 from ebm.learning.fit import fit
 from ebm.learning.history import History
 from ebm.learning.run import Store, require_same_run, require_store
@@ -27,6 +28,9 @@ def settings_by_layer(
     if len(layers) != n_layers:
         raise ValueError(f"layers has options for {len(layers)} RBMs, but the stack has {n_layers}")
     settings = [{**shared, **own} for own in layers]
+    for upper in settings[1:]:
+        if upper.get("weight_decay") is None:
+            upper["weight_decay"] = FEATURE_DECAY
     known = inspect.signature(fit).parameters.keys() - OF_THE_WHOLE_RUN
     for own in settings:
         if unknown := sorted(own.keys() - known):

@@ -17,6 +17,8 @@ MAX_JITTER = 0.7
 """A tiny model needs large weights from the start, to leave the plateau of a problem such as XOR."""
 MANY_HIDDEN, QUIET_BIAS = 64, -2.5
 """A wide hidden layer starts mostly off, and so ends up. Its products are then far cheaper."""
+BEND, MAX_BEND, HIDDEN_VARIANCE = 7.0, 2.5, 0.2
+"""Under small weights, Gaussian units stay one Gaussian, from which a few columns find no way out."""
 
 
 class Frame(NamedTuple):
@@ -58,6 +60,7 @@ def initialise(model: Model, data: Dataset, sparsity: float | None, rng: np.rand
     Parameters that the user has set, or frozen, stay as they are.
     """
     is_blank = {name: not (g.bias.frozen or g.bias.parameters.any()) for name, g in model.groups.items()}
+    is_loose = np.zeros(model.n_features, dtype=bool)
     for group in model.groups.values():
         if not is_blank[group.name]:
             continue
@@ -77,23 +80,40 @@ def initialise(model: Model, data: Dataset, sparsity: float | None, rng: np.rand
             if not group.variance.frozen and (group.variance.parameters == 1).all():
                 variance = data.variance[group.columns]
                 group.variance.parameters = np.where(variance > 0, variance, 1.0)
+                is_loose[group.columns] = all(g.variance is None for g in model.groups.values() if g.hidden)
             group.bias.parameters = mean / group.variance.parameters
 
-    frame, hidden, pull = frame_of(model, data), model.hidden[model.unit_of], np.zeros(model.n_features)
+    frame = frame_of(model, data)
+    pull, squares = _jitter(model, frame, is_loose, rng)
+    for group in model.groups.values():
+        own = group.columns
+        if group.variance is not None and is_loose[own].any():
+            # The hidden units now account for a part of each column's variance.
+            share = 2 / (1 + np.sqrt(1 + 4 * HIDDEN_VARIANCE * squares[own] * group.variance.parameters))
+            group.variance.parameters = share * group.variance.parameters
+            group.bias.parameters = group.bias.parameters / share
+        if is_blank[group.name]:
+            group.bias.parameters -= pull[own].reshape(group.bias.parameters.shape)
+
+
+def _jitter(model: Model, frame: Frame, is_loose: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Draw the weights of hidden units. Returns each feature's mean field, and its sum of squared weights."""
+    hidden, (pull, squares) = model.hidden[model.unit_of], np.zeros((2, model.n_features))
     size = np.clip(5 / model.n_features, JITTER, MAX_JITTER)
+    bend = np.clip(BEND / max(1, np.count_nonzero(~hidden)), size, MAX_BEND)
+    bent = frame._replace(gain=frame.gain * np.where(is_loose, bend / size, 1))
     for part in learned_couplings(model):
         first, second = hidden[part.first], hidden[part.second]
         touches = np.logical_or.outer(first, second) if isinstance(part, Block) else first | second
         if touches.any():
-            weights = rng.normal(0, size, touches.shape) * touches * frame.pair_gains(part)
+            weights = rng.normal(0, size, touches.shape) * touches * bent.pair_gains(part)
             if isinstance(part, Block) and part.within:
                 weights = np.triu(weights * part.present())
                 weights += weights.T
             part.parameters = weights
             pull += part.spread(weights, frame.centre)
-    for group in model.groups.values():
-        if is_blank[group.name]:
-            group.bias.parameters -= pull[group.columns].reshape(group.bias.parameters.shape)
+            squares += part.spread(weights**2, np.ones(model.n_features))
+    return pull, squares
 
 
 def learned_couplings(model: Model) -> list[Couplings]:

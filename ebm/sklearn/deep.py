@@ -19,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state, valida
 
 from ebm.graph.checks import Array, whole_number
 from ebm.graph.units import Binary, Gaussian
+from ebm.learning.defaults import FEATURE_DECAY
 from ebm.models.deep import DBN
 from ebm.networks import Network, fine_tune
 from ebm.samplers.contrastive import CD
@@ -68,7 +69,9 @@ class _Pretrained(BaseEstimator):
                 "epochs": self.pretrain_epochs,
                 "learning_rate": self.pretrain_learning_rate,
             }
-            dbn.fit(X, sampler=CD(), batch_size=self.batch_size, seed=seed, **options)
+            dbn.fit(
+                X, sampler=CD(), batch_size=self.batch_size, weight_decay=FEATURE_DECAY, seed=seed, **options
+            )
         return dbn
 
     def _new_rows(self, X: Any) -> Any:

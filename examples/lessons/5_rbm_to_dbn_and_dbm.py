@@ -3,7 +3,7 @@
 #
 # An RBM makes a picture in two steps: choose the hidden units from $p(h)$, then the visible ones from
 # $p(v \mid h)$. A **deep belief network** (DBN) keeps the second step, and trains another RBM to do the first
-# one better. We stop the first RBM early, so that there is something left to learn.
+# one better. We train the first RBM by CD-1, whose uneven probabilities (lesson 4) leave room for that.
 
 # %%
 import itertools
@@ -18,7 +18,8 @@ data = np.unique(np.concatenate([bars, bars.swapaxes(1, 2)]).reshape(-1, 9), axi
 rows = np.tile(data, (100, 1))
 
 dbn = ebm.DBN([9, 6, 6])
-ebm.fit(dbn, rows, layers=[{"sampler": ebm.CD(k=1)}, {"sampler": ebm.PCD(k=10)}], epochs=300, seed=0)
+first = {"sampler": ebm.CD(k=1), "optimizer": ebm.SGD(), "learning_rate": 0.5, "epochs": 1000}
+ebm.fit(dbn, rows, layers=[first, {"sampler": ebm.PCD(k=10), "epochs": 300}], seed=1)
 rbm = dbn.layers[0]
 
 scores = {
@@ -31,7 +32,8 @@ for name, value in scores.items():
     print(f"{name:<18}{value:.3f} nats per picture")
 
 # %% [markdown]
-# The second layer raised the likelihood without touching the first layer's weights. For a large DBN only the
+# The second layer raised the likelihood without touching the first layer's weights. It gains most where
+# the first RBM is poor, and nothing where that is nearly perfect: try other seeds. For a large DBN only the
 # lower bound can be had; this one is small enough to check it.
 #
 # ## The same weights, undirected

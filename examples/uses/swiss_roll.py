@@ -12,7 +12,7 @@ train, test = np.split(np.c_[turn * np.cos(turn), height, turn * np.sin(turn)], 
 dbn = ebm.DBN([3, 100, 50, 25, 10, 2], ebm.Gaussian(), top_units=ebm.Gaussian())
 ebm.fit(dbn, train, sampler=ebm.CD(), epochs=20, seed=0)
 autoencoder = dbn.autoencoder()
-ebm.fine_tune(autoencoder, train, epochs=150, seed=0)
+ebm.fine_tune(autoencoder, train, epochs=200, learning_rate=0.02, seed=0)
 
 thinnest = np.linalg.eigh(np.cov(train.T)).eigenvectors[:, 0]
 errors = {
