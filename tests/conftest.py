@@ -6,6 +6,8 @@ from hypothesis import settings
 
 from ebm.kernels.device import open_device
 
+collect_ignore = ["fuzz.py"]
+
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

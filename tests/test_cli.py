@@ -282,3 +282,21 @@ def test_ctrl_c_keeps_the_work_and_the_checkpoint_resumes(run):
     assert process.returncode == 130, err
     assert "m-unfinished-1.ebm" in err and "resumes from run.ebm" in err
     assert not np.array_equal(parameters("m.ebm"), parameters("m-unfinished-1.ebm"))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "train pairs.csv --epochs 2",
+        "train pairs.csv --model dbn --epochs 2",
+        "sample zero.ebm",
+        "solve g.txt",
+    ],
+)
+def test_a_plot_is_written_and_its_path_checked_first(run, line):
+    Path("g.txt").write_text("3 2\n1 2 1\n2 3 1\n")
+    assert "Cannot write" in run(f"{line} --plot nowhere/a.png", code=1).err
+    assert not Path("pairs.ebm").exists()
+    run(f"{line} --plot a.svg")
+    label = {"train": "reconstruction error", "sample": "sample", "solve": "best objective"}[line.split()[0]]
+    assert label in Path("a.svg").read_text()

@@ -40,3 +40,18 @@ def test_examples_run(page, tmp_path, monkeypatch):
     script = tmp_path / f"{page}.py"
     script.write_text(SCRIPTS[page], encoding="utf-8")
     runpy.run_path(str(script), run_name="__main__")
+
+
+def test_the_api_reference_is_current():
+    generator = runpy.run_path(str(ROOT / "docs" / "write_api.py"))
+    assert generator["PAGE"].read_text(encoding="utf-8") == generator["render"](), "run docs/write_api.py"
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]

@@ -53,6 +53,10 @@ def test_an_example_shows_what_it_claims(path, monkeypatch):
     plt.close("all")
 
 
+def test_the_scheduling_example_finds_a_feasible_plan():
+    assert runpy.run_path(str(EXAMPLES / "schedule_jobs.py"))["answer"].feasible
+
+
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("lessons/*.py")), ids=lambda path: path.stem)
 def test_a_lesson_opens_as_a_notebook_with_two_exercises(path):
     cells = jupytext.read(path).cells

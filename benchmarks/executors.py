@@ -1,0 +1,32 @@
+"""Two one-thread Dask workers against one, on this machine."""
+
+import networkx as nx
+import numpy as np
+from distributed import Client, LocalCluster
+
+import ebm
+from benchmarks.harness import run_suite, timed
+
+
+def two_workers(_):
+    """Seconds for a fixed amount of work, which gives the same result on both"""
+    rng, edges = np.random.default_rng(0), nx.random_regular_graph(6, 5000, seed=0).edges
+    model = ebm.Model.from_ising({}, {edge: rng.normal(0, 0.4) for edge in edges})
+    jobs = {
+        "sample": lambda n, **place: ebm.sample(model, 64, burn_in=n, **place).states.tobytes(),
+        "minimize": lambda n, **place: ebm.minimize(model, sampler=ebm.SimulatedAnnealing(n), **place).energy,
+        "log_partition": lambda n, **place: ebm.log_partition(model, n_sweeps=n // 3, **place).value,
+    }
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    runs = {name: [] for name in jobs}
+    for n_workers in (1, 2):
+        with LocalCluster(n_workers=n_workers, **options) as cluster, Client(cluster) as client:
+            for name, job in jobs.items():
+                job(300, seed=0, executor=client)
+                runs[name].append(timed(lambda: job(60_000, seed=0, executor=client)))  # noqa: B023 (called at once)
+    for name, ((one, first), (two, second)) in runs.items():
+        yield {"verb": name, "one worker": one, "two": two, "ratio": one / two, "same": first == second}
+
+
+if __name__ == "__main__":
+    run_suite(__doc__, [two_workers])
