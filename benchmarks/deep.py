@@ -12,11 +12,12 @@ import ebm
 from benchmarks.harness import race, run_suite
 
 SIZES = [784, 500, 500, 2000]
-FEW_LABELS = {
-    "pre-trained": {"learning_rate": 0.003, "dropout": 0.5, "input_dropout": 0.4, "epochs": 130},
-    "random": {"learning_rate": 0.003, "dropout": 0.5, "input_dropout": 0.4, "epochs": 130},
-}
-"""For each start, the best on validation data among the same candidates."""
+CANDIDATES = [
+    {"learning_rate": rate, "dropout": dropout, "input_dropout": input_dropout, "epochs": 130}
+    for rate in (0.001, 0.003)
+    for dropout, input_dropout in ((0.2, 0.2), (0.5, 0.4))
+]
+"""With few labels, each start gets the best of these on validation data."""
 
 
 def mnist(data):
@@ -42,6 +43,10 @@ def pretrained(x, seed):
     return dbn
 
 
+def error_rate(network, x, y):
+    return 100 * float((network.predict(x) != y).mean())
+
+
 def squared_error(rebuilt, rows):
     return float(np.square(rebuilt - rows).sum(axis=1).mean())
 
@@ -59,22 +64,26 @@ def classifier(data):
     (x, y, x_test, y_test), clock = mnist(data), Clock()
     network = pretrained(x, seed=0).classifier(10)
     ebm.fine_tune(network, x, y, epochs=50, learning_rate=0.002, dropout=0.2, input_dropout=0.2, seed=0)
-    yield {"test error, %": 100 * float((network.predict(x_test) != y_test).mean())} | clock.read()
+    yield {"test error, %": error_rate(network, x_test, y_test)} | clock.read()
 
 
 def few_labels(data):
     """The same network with 1,000 labels: test error, %"""
-    (x, y, x_test, y_test), errors, clock = mnist(data), [], Clock()
+    (x, y, x_test, y_test), errors, settings = mnist(data), [], {}
     for seed in range(3):
         picks = np.random.default_rng(seed).choice(50_000, 1000, replace=False)
         errors.append({})
-        for start, dbn in (("pre-trained", pretrained(x, seed)), ("random", ebm.DBN(SIZES))):
-            network = dbn.classifier(10)
-            ebm.fine_tune(network, x[picks], y[picks], seed=seed, **FEW_LABELS[start])
-            errors[-1][start] = 100 * float((network.predict(x_test) != y_test).mean())
-        yield {"seed": seed} | errors[-1] | clock.read()
-    means = {start: float(np.mean([row[start] for row in errors])) for start in FEW_LABELS}
-    yield {"seed": "mean"} | means | clock.read()
+        for start, dbn in (("pre-trained", pretrained(x[:50_000], seed)), ("random", ebm.DBN(SIZES))):
+            tried = []
+            for options in [settings[start]] if seed else CANDIDATES:
+                network = dbn.classifier(10)
+                ebm.fine_tune(network, x[picks], y[picks], seed=seed, **options)
+                tried.append((error_rate(network, x[50_000:], y[50_000:]), network, options))
+            _, network, settings[start] = min(tried, key=lambda entry: entry[0])
+            errors[-1][start] = error_rate(network, x_test, y_test)
+        yield {"seed": seed} | errors[-1]
+    yield {"seed": "mean"} | {start: float(np.mean([row[start] for row in errors])) for start in settings}
+    yield {"seed": "settings"} | settings
 
 
 def autoencoder(data):

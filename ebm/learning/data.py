@@ -46,7 +46,10 @@ class Dataset:
             from ebm.kernels.cuda.device import as_device_array
 
             return as_device_array(data).copy_to_host()
-        return numeric("data", data)
+        table = numeric("data", data)
+        # Picking rows out of columns is slow, and a copy of bytes is small.
+        is_by_column = table.flags.f_contiguous and table.itemsize == 1 and not isinstance(data, np.memmap)
+        return np.ascontiguousarray(table) if is_by_column else table
 
     def _remember_columns(self, frame: Any) -> None:
         """Units without names take the columns in order, and from then on by name."""

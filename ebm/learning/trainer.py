@@ -34,7 +34,7 @@ GUARD = 256
 """The parameters are checked, and kept as the last good ones, after at most this many updates."""
 MAX_LEAP = 100.0
 """A scaled weight or bias that moves by more than this between checks has diverged."""
-RUN_WORK, RUN_ENTRIES = 2e10, 1 << 20
+RUN_WORK, RUN_ENTRIES = 2e10, 1 << 21
 """Limits on the steps that are taken without a return to Python, and on their data."""
 
 

@@ -10,7 +10,8 @@ import functools
 from typing import Any
 
 import numpy as np
-from numba.core import types
+from llvmlite import ir
+from numba.core import cgutils, types
 from numba.extending import register_jitable
 
 from ebm.kernels.jit import Function, inline, kernel
@@ -32,7 +33,24 @@ _SET_BITS = np.argsort(-_BITS, kind="stable").astype(np.uint32).ravel()
 _N_SET_BITS = _BITS.sum(axis=1)
 
 
-def _listed_strip(width: int) -> Function:
+def _prefetch(array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, values: Any, at: Any) -> None:
+        data, word = context.make_array(array)(context, builder, values).data, ir.IntType(32)
+        pointer = builder.bitcast(builder.gep(data, [at]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
+        for_writing, into_every_cache, of_data = word(1), word(3), word(1)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, for_writing, into_every_cache, of_data])
+
+    return types.none, emit
+
+
+@primitive(_prefetch)
+def prefetch(array: Any, index: int) -> None:
+    """Ask for an entry's cache line, to write to it soon. Any index is harmless."""
+
+
+def _listed_strip(width: int, *, all_ones: bool = False) -> Function:
     @inline
     def strip(
         a: Window, b: Window, out: Window, first: int, stop: int, lists: Any, column: int, add: bool
@@ -44,7 +62,8 @@ def _listed_strip(width: int) -> Function:
             total = load(out.array, target, like) if add else fill(cast(0, out.array.dtype), like)
             while at < gather(ends, row - first):
                 k = gather(places, at)
-                total += load(b.array, entry(b, k, 0) + column, like) * gather(a.array, source + k)
+                line = load(b.array, entry(b, k, 0) + column, like)
+                total += line if all_ones else line * gather(a.array, source + k)
                 at += 1
             store(out.array, target, total)
 
@@ -85,22 +104,25 @@ def _dense_strip(width: int) -> Function:
 
 
 @inline
-def _list_non_zeros(a: Window, first: int, stop: int, inner: Any, lists: Any) -> int:
-    """Eight entries at a time, without a branch: a table turns their bits into their places."""
+def _list_non_zeros(a: Window, first: int, stop: int, inner: Any, lists: Any) -> tuple[int, bool]:
+    """How many there are, and whether all are 1. A table turns eight entries' bits into their places."""
     ends, places = lists
-    count, byte = 0, lanes(BYTE)
+    count, others, byte = 0, 0, lanes(BYTE)
     whole = inner[1] - (inner[1] - inner[0]) % BYTE
     for row in range(first, stop):
         at = entry(a, row, 0)
         for k in range(inner[0], whole, BYTE):
-            bits = lane_bits(load(a.array, at + k, byte) != 0)
+            values = load(a.array, at + k, byte)
+            bits = lane_bits(values != 0)
+            others |= bits ^ lane_bits(values == 1)
             store(places, count, load(_SET_BITS, bits * BYTE, byte) + k)
             count += gather(_N_SET_BITS, bits)
         for k in range(whole, inner[1]):
             store(places, count, k)
-            count += gather(a.array, at + k) != 0
+            value = gather(a.array, at + k)
+            count, others = count + (value != 0), others | (value != value * value)
         store(ends, row - first, count)
-    return count
+    return count, not others
 
 
 @functools.cache
@@ -108,6 +130,7 @@ def multiplier(itemsize: int) -> Function:
     """`multiply(a, b, out, first, stop, n_inner, n_columns, add, lists)`, for some rows of `a`."""
     listed_width, dense_width = STRIP_BYTES // itemsize, max(NARROW, WORKING_BYTES // itemsize // 4)
     listed_wide, listed_narrow = _listed_strip(listed_width), _listed_strip(NARROW)
+    added_wide = _listed_strip(listed_width, all_ones=True)
     dense_wide, dense_narrow = _dense_strip(dense_width), _dense_strip(NARROW)
 
     @register_jitable
@@ -127,11 +150,14 @@ def multiplier(itemsize: int) -> Function:
             bottom = min(top + ROWS, stop)
             for near in range(0, n_inner, DEPTH):
                 far = min(near + DEPTH, n_inner)
-                count = _list_non_zeros(a, top, bottom, (near, far), lists)
+                count, all_ones = _list_non_zeros(a, top, bottom, (near, far), lists)
                 if count < DENSE_FROM * (bottom - top) * (far - near) or bottom - top < 3:
                     wide = n_columns - n_columns % listed_width
                     for column in range(0, wide, listed_width):
-                        listed_wide(a, b, out, top, bottom, lists, column, add or near > 0)
+                        if all_ones:
+                            added_wide(a, b, out, top, bottom, lists, column, add or near > 0)
+                        else:
+                            listed_wide(a, b, out, top, bottom, lists, column, add or near > 0)
                     for column in range(wide, n_columns, NARROW):
                         listed_narrow(a, b, out, top, bottom, lists, column, add or near > 0)
                     continue

@@ -16,7 +16,7 @@ from numba.extending import register_jitable
 from ebm.graph.checks import Array
 from ebm.kernels import learning
 from ebm.kernels.cpu import matrices, team, threads
-from ebm.kernels.cpu.matrices import NARROW, transpose_bands
+from ebm.kernels.cpu.matrices import NARROW, prefetch, transpose_bands
 from ebm.kernels.cpu.one_chain import chain_site, chain_visitor
 from ebm.kernels.jit import Function, inline, kernel
 from ebm.kernels.layout import (
@@ -176,6 +176,9 @@ def _training_kernel(sampled: Variant, averaged: Variant, itemsize: int) -> Func
             slopes = Window(band, slopes.offset - skip, width, 1)
             for row in range(top, top + BAND):
                 for j in range(skip, skip + width, PADDING):
+                    # The transposition will write one line in each of many rows, which no CPU foresees.
+                    for ahead in range(row - top, PADDING, BAND):
+                        prefetch(backward.array, entry(backward, j + ahead, top))
                     learning.climb_matrix(
                         row, j, lanes(PADDING), run.wiring, run.learner, slopes, first_hidden, rate
                     )
