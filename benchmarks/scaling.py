@@ -195,9 +195,9 @@ def small_calls(_):
     }
     for name, call in calls.items():
         yield {"call": name, "ms": 1000 * min(timeit.repeat(call, number=1, repeat=30))}
-    script = "import time; began = time.perf_counter(); import ebm; print(time.perf_counter() - began)"
+    script = "import time; began = time.time(); import ebm; ebm.minimize; print(time.time() - began)"
     seconds = min(float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(3))
-    yield {"call": "import ebm", "ms": 1000 * seconds}
+    yield {"call": "import ebm, and load minimize", "ms": 1000 * seconds}
 
 
 if __name__ == "__main__":

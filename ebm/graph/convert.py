@@ -10,9 +10,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from ebm.graph import wiring
-from ebm.graph.checks import Array, finite_copy, numeric
+from ebm.graph.checks import Array, finite_copy, numeric, require_finite
 from ebm.graph.factors import Factor
-from ebm.graph.terms import Bias, Block, Couplings, Edges
+from ebm.graph.terms import Bias, Block, Couplings, Edges, upper_tiles
 from ebm.graph.units import Gaussian, TwoValued, Unit
 
 if TYPE_CHECKING:
@@ -45,7 +45,10 @@ def _upper_triangle(first: Array, second: Array, values: Array, n: int) -> sp.co
 def from_costs(model: Model, units: TwoValued, linear: Any, quadratic: Any) -> Model:
     """Fill an empty model so that its energy is the cost. A QUBO has no `linear` part."""
     name = "Q" if linear is None else "J"
-    labels, costs, (first, second, values) = _coefficients(name, linear, quadratic)
+    matrix = _full_matrix(name, quadratic)
+    labels, costs, (first, second, values) = _coefficients(
+        name, linear, quadratic if matrix is None else sp.diags_array(np.diagonal(quadratic), dtype=float)
+    )
     diagonal = first == second
     if linear is None:
         costs = np.bincount(first[diagonal], values[diagonal], len(labels))
@@ -58,10 +61,27 @@ def from_costs(model: Model, units: TwoValued, linear: Any, quadratic: Any) -> M
     upper = _upper_triangle(first[~diagonal], second[~diagonal], 0.0 - values[~diagonal], len(labels))
     if len(labels) > 2 and upper.nnz == len(labels) * (len(labels) - 1) // 2:
         half = upper.toarray()
-        model.add_term(Block(group.columns, group.columns, half + half.T))
+        matrix = half + half.T
+    if matrix is not None:
+        model.add_term(Block(group.columns, group.columns, matrix))
     elif upper.nnz:
         model.add_term(Edges(upper.row, upper.col, upper.data))
     return model
+
+
+def _full_matrix(name: str, quadratic: Any) -> Array | None:
+    """The weights, if an array of costs joins every pair. That spares a list of them all."""
+    if not isinstance(quadratic, np.ndarray) or len(costs := _square(name, quadratic)) <= 2:
+        return None
+    require_finite(name, costs)
+    for a, b in upper_tiles(len(costs)):
+        tile = 0.0 - costs[a, b] - costs[b, a].T
+        if a == b:
+            np.fill_diagonal(tile, 0)
+        if np.count_nonzero(tile) < tile.size - len(tile) * (a == b):
+            return None
+        costs[a, b], costs[b, a] = tile, tile.T
+    return costs
 
 
 def _coefficients(name: str, linear: Any, quadratic: Any) -> tuple[Any, Array, tuple[Array, Array, Array]]:

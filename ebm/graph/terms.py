@@ -6,7 +6,8 @@ A categorical unit has a one-hot feature per category; any other unit is its own
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from ebm.graph.checks import Array, finite_copy, require_finite
 
+TILE = 200
 CHUNK = 1 << 21
 """Temporary arrays are cut to about this many entries."""
 
@@ -180,8 +182,8 @@ class Edges(Couplings):
         return -np.einsum("ir,ir->r", columns, (self._matrix(len(columns)) @ columns).reshape(columns.shape))
 
     def add_fields(self, x: Array, fields: Array) -> None:
-        matrix = self._matrix(x.shape[1])
-        fields += ((matrix + matrix.T) @ x.T).T
+        matrix, columns = self._matrix(x.shape[1]), np.ascontiguousarray(x.T)
+        fields += (matrix @ columns + matrix.T @ columns).reshape(columns.shape).T
 
     def gradient(self, x: Array, weights: Array) -> Array:
         first, second, _ = self.pairs()
@@ -244,9 +246,12 @@ class Block(Couplings):
 
     def validate(self) -> None:
         super().validate()
-        if self.within and self.parameters[~self.present()].any():
+        if not self.within:
+            return
+        weights, n_units = self.parameters, self.first.size // self.width
+        if weights.reshape(n_units, self.width, n_units, self.width).diagonal(axis1=0, axis2=2).any():
             raise ValueError("A unit cannot be joined to itself: the weights' diagonal must be zero")
-        if self.within and not np.array_equal(self.parameters, self.parameters.T):
+        if not all(np.array_equal(weights[a, b], weights[b, a].T) for a, b in upper_tiles(len(weights))):
             raise ValueError("Weights within one group must be symmetric; try (W + W.T) / 2")
 
 
@@ -255,6 +260,12 @@ def as_slice(indices: Array) -> slice | Array:
     if indices.size and indices[-1] - indices[0] == indices.size - 1 and (indices[1:] > indices[:-1]).all():
         return slice(int(indices[0]), int(indices[-1]) + 1)
     return indices
+
+
+def upper_tiles(size: int) -> Iterator[tuple[slice, ...]]:
+    """A square matrix's upper half, in tiles that can be transposed within the cache."""
+    spans = [slice(start, start + TILE) for start in range(0, size, TILE)]
+    return itertools.combinations_with_replacement(spans, 2)
 
 
 def row_chunks(n_rows: int, entries_per_row: int) -> list[slice]:

@@ -27,6 +27,8 @@ from ebm.kernels.updates import Variant
 
 MAX_ENTRIES = 1 << 34
 """The most chains times features."""
+UNCACHED_ROWS = 2048
+"""From here on, a block of interleaved chains is too large to be read once for each chain."""
 
 
 class Chains:
@@ -125,9 +127,16 @@ class Chains:
         self._decode(chains, states, -chains.start)
         return device.download(states).reshape(len(chains), n_units)
 
+    def for_each(self, body: Function, chains: range, count: int, *arguments: Any) -> None:
+        """Run ``body(chain, i, *arguments)`` for each i below `count`, in the order that suits the caches."""
+        if self.loop.lanes > 1 and count >= UNCACHED_ROWS and chains.start == 0:
+            self.plan.device.for_each(transfer.chains_innermost(body), range(count), len(chains), *arguments)
+        else:
+            self.plan.device.for_each(body, chains, count, *arguments)
+
     def _decode(self, chains: range, states: Any, first_state: int) -> None:
         arguments = self.buffers, self.plan.units, states, first_state
-        self.plan.device.for_each(transfer.decode, chains, self.plan.first_row.size, *arguments)
+        self.for_each(transfer.decode, chains, self.plan.first_row.size, *arguments)
 
     def _set(self, states: Array) -> None:
         if self.clamp is not None:
@@ -136,11 +145,7 @@ class Chains:
         self._encode(self.plan.device.readable(states), self.plan.units, self._everyone)
 
     def _encode(self, values: Any, units: Units, picks: Any) -> None:
-        chains, n_columns, *arguments = self._transfer(values, units, picks)
-        if self.loop.lanes == 1:
-            self.plan.device.for_each(transfer.encode, chains, n_columns, *arguments)
-        else:
-            self.plan.device.for_each(transfer.encode_lanes, range(n_columns), len(chains), *arguments)
+        self.for_each(transfer.encode, *self._transfer(values, units, picks))
         self.current_side = None
 
     def _transfer(self, values: Any, units: Units, picks: Any) -> tuple[Any, ...]:
@@ -164,7 +169,7 @@ class Chains:
         chosen = device.upload(
             (np.arange(self.n_chains) % source.n_chains if picks is None else picks).astype(np.int64)
         )
-        device.for_each(
+        self.for_each(
             transfer.copy_state, range(self.n_chains), self.plan.n_rows, self.buffers, source.buffers, chosen
         )
         self.current_side = None

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from ebm.kernels.factors import unit_value
-from ebm.kernels.jit import inline
+from ebm.kernels.jit import Function, inline
 from ebm.kernels.layout import Buffers, Units, offset_of
 from ebm.kernels.primitives import cast, gather, store
 
@@ -22,12 +23,6 @@ def encode(chain: int, column: int, chains: Buffers, units: Units, values: Any, 
         else:
             for category in range(width):
                 store(chains.state, at + category * chains.lanes, cast(value == category, dtype))
-
-
-@inline
-def encode_lanes(column: int, chain: int, chains: Buffers, units: Units, values: Any, picks: Any) -> None:
-    """`encode` with the chains innermost, which is the order of memory where they are interleaved."""
-    encode(chain, column, chains, units, values, picks)
 
 
 @inline
@@ -52,3 +47,14 @@ def copy_state(chain: int, row: int, target: Buffers, source: Buffers, picks: An
     """Give a chain the state of chain `picks[chain]` of another set on the same plan."""
     value = gather(source.state, offset_of(source, gather(picks, chain)) + row * source.lanes)
     store(target.state, offset_of(target, chain) + row * target.lanes, value)
+
+
+@functools.cache
+def chains_innermost(body: Function) -> Function:
+    """`body` with its two indices swapped: the order of memory where chains are interleaved."""
+
+    def swapped(i: int, chain: int, *arguments: Any) -> None:
+        body(chain, i, *arguments)
+
+    swapped.__qualname__ = f"{body.__qualname__}_chains_innermost"
+    return inline(swapped)

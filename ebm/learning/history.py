@@ -104,9 +104,7 @@ class Reconstruction:
 
     def _features(self, chains: Chains) -> Array:
         plan = chains.plan
-        plan.device.for_each(
-            learning.collect, range(chains.n_chains), plan.n_rows, chains.buffers, self.features
-        )
+        chains.for_each(learning.collect, range(chains.n_chains), plan.n_rows, chains.buffers, self.features)
         return plan.device.download(self.features.array).reshape(chains.n_chains, -1)
 
     def error(self) -> float:

@@ -183,7 +183,7 @@ class Phases:
         plan, device, batch, ascent = self.plan, self.plan.device, self.batch, self.ascent
         for chains, first in ((positive, 0), (self.means, self.batch_size)):
             features = batch.features.shifted(rows=first)
-            device.for_each(learning.collect, range(chains.n_chains), plan.n_rows, chains.buffers, features)
+            chains.for_each(learning.collect, range(chains.n_chains), plan.n_rows, chains.buffers, features)
         host_gradients = []
         if ascent.host_terms:
             x = device.download(batch.features.array).reshape(-1, plan.n_rows)[: batch.n_states, plan.row_of]

@@ -33,7 +33,9 @@ class Frame(NamedTuple):
 
     def scaled(self, part: Couplings, weights: Array) -> Array:
         """Weights of the shape of the part's, as weights between the scaled features."""
-        return weights if (self.gain == 1).all() else weights / self.pair_gains(part)
+        if (self.gain == self.gain[0]).all():
+            return weights if self.gain[0] == 1 else weights / self.gain[0] ** 2
+        return weights / self.pair_gains(part)
 
 
 def frame_of(model: Model, data: Dataset) -> Frame:
