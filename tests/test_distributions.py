@@ -4,12 +4,12 @@ Each check rejects a correct sampler with probability `FALSE_ALARM`, one in a mi
 """
 
 import dataclasses
-import math
 
 import numpy as np
 import pytest
 import zoo
 from oracle import FALSE_ALARM, Case, assert_distributed, chi_square, grid_chi_square, random_case, ring
+from zoo import Exponential
 
 import ebm
 from ebm.graph import factors
@@ -143,24 +143,6 @@ def test_a_factor_over_gaussian_units(loop, n_chains, device):
     case = dataclasses.replace(zoo.gaussian(loop), factors=[(zoo.double_well, (1, 2))])
     draws = draw(case, n_chains, device, beta=1.2, n_draws=50_000, thin=20)
     assert grid_chi_square(gaussian_energy(case), GAUSSIAN_AXES, draws, beta=1.2) > FALSE_ALARM
-
-
-class Exponential(ebm.Unit):
-    @staticmethod
-    def draw(field, beta, u):
-        return -math.log(u) / (beta - field)
-
-    def energy(self, x):
-        return x
-
-    def allows(self, x):
-        return x >= 0
-
-    def mean(self, field, beta=1.0):
-        return 1 / (beta - field)
-
-    def log_normaliser(self, field, beta=1.0):
-        return -np.log(beta - field)
 
 
 def _bump(x):

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from oracle import FALSE_ALARM, Case, assert_distributed, bipartite, complete, random_case, ring
 from scipy import special, stats
+from zoo import Exponential
 
 import ebm
 from ebm.graph import terms
@@ -31,24 +32,6 @@ class Trit(ebm.Unit):
 
     def energy(self, x):
         return 0.3 * x * x
-
-
-class Exponential(ebm.Unit):
-    @staticmethod
-    def draw(field, beta, u):
-        return -np.log(u) / (beta - field)
-
-    def energy(self, x):
-        return x
-
-    def allows(self, x):
-        return x >= 0
-
-    def mean(self, field, beta=1.0):
-        return 1 / (beta - field)
-
-    def log_normaliser(self, field, beta=1.0):
-        return -np.log(beta - field)
 
 
 class Tied(ebm.Term):

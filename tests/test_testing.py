@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import zoo
+from zoo import Exponential
 
 import ebm
 from ebm.graph.model import Declaration
@@ -22,24 +23,6 @@ def test_the_examples_run(name):
     else:
         truth = ebm.marginals(found["model"], {("h", 0): 1}).means[:3]
         assert found["samples"].visible.mean(axis=0) == pytest.approx(truth, abs=0.01)
-
-
-class Exponential(ebm.Unit):
-    @staticmethod
-    def draw(field, beta, u):
-        return -np.log(u) / (beta - field)
-
-    def energy(self, x):
-        return x
-
-    def allows(self, x):
-        return x >= 0
-
-    def mean(self, field, beta=1.0):
-        return 1 / (beta - field)
-
-    def log_normaliser(self, field, beta=1.0):
-        return -np.log(beta - field)
 
 
 def altered(base, **changes):

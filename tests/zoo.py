@@ -1,5 +1,7 @@
 """Small models that between them reach every kernel, and a way to steer the planner to each."""
 
+import math
+
 import numpy as np
 from oracle import Case, bipartite, complete, random_case, ring
 
@@ -61,6 +63,24 @@ class Ternary(ebm.Unit):
         down, up = np.exp(-field - 0.5 * beta), np.exp(field - 0.5 * beta)
         point = u * (down + 1 + up)
         return -1.0 if point < down else 0.0 if point < down + 1 else 1.0
+
+
+class Exponential(ebm.Unit):
+    @staticmethod
+    def draw(field, beta, u):
+        return -math.log(u) / (beta - field)
+
+    def energy(self, x):
+        return x
+
+    def allows(self, x):
+        return x >= 0
+
+    def mean(self, field, beta=1.0):
+        return 1 / (beta - field)
+
+    def log_normaliser(self, field, beta=1.0):
+        return -np.log(beta - field)
 
 
 def custom(loop):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import html
 from collections.abc import Callable, Iterable
@@ -103,7 +104,9 @@ def compare(
             return lab.train(MACHINES[name](on.columns, hidden), on)
 
         def follow(name: str) -> Run:
-            return lab.train(MACHINES[RESTRICTED](patterns.columns, n_hidden), patterns, GRADIENTS[name])
+            # The exact gradient is slow, and the four have parted long before the others' runs end.
+            brief = dataclasses.replace(lab, n_updates=-(-n_updates // 2))
+            return brief.train(MACHINES[RESTRICTED](patterns.columns, n_hidden), patterns, GRADIENTS[name])
 
         machines = each("training", MACHINES, train)
         parity = each("parity", MACHINES, lambda name: train(name, even, even.n_hidden))

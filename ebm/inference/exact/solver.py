@@ -110,8 +110,10 @@ class Solver:
         """See `ebm.exact.gradient`."""
         return self.log_likelihood_and_gradient(data, beta=beta)[1]
 
-    def log_likelihood_and_gradient(self, data: Any, *, beta: float = 1.0) -> tuple[float, list[Array]]:
-        """The mean log-likelihood and its gradient, for the price of the gradient."""
+    def log_likelihood_and_gradient(
+        self, data: Any, *, beta: float = 1.0, activity: Array | None = None
+    ) -> tuple[float, list[Array]]:
+        """The mean log-likelihood and its gradient. `activity` gains each feature's mean given the data."""
         snapshot, rows = Snapshot(self.model, beta), as_data(self.model, data)
         nothing = as_clamp(self.model, None)
         [everything] = self._planner.jobs(np.isnan(nothing)[None], "marginals")
@@ -120,7 +122,9 @@ class Solver:
         log_z, _ = everything.method.marginals(snapshot, nothing[None], expected)
         _require_allowed(log_z > -np.inf, nothing)
         for method, some in _batches(jobs):
-            values[some], _ = method.marginals(snapshot, with_hidden(self.model, rows[some]), seen)
+            values[some], means = method.marginals(snapshot, with_hidden(self.model, rows[some]), seen)
+            if activity is not None:
+                activity += means.sum(axis=0) / len(rows)
         if values.min() == -np.inf:
             raise ValueError(f"The model forbids row {values.argmin()} of the data, so there is no gradient")
         pairs = zip(expected.gradient(), seen.gradient(), strict=True)

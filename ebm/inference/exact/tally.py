@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,6 +13,9 @@ from ebm.graph.checks import Array
 from ebm.graph.factors import Factor, Tabular
 from ebm.graph.terms import CHUNK, Bias, Block, BuiltIn, Edges, Term, Variance, as_slice, central_differences
 from ebm.inference.exact.snapshot import Snapshot
+
+SMALL = 256
+"""Up to this many features, a dense matrix is quicker to index than a sparse one."""
 
 
 class Tally:
@@ -80,14 +84,20 @@ class Tally:
     def _settle_covariances(self) -> None:
         if self._n_pending:
             first, second, values = map(np.concatenate, zip(*self._covariances, strict=True))
-            matrix = sp.csr_array((values, (first, second)), shape=(self._snapshot.bias.size,) * 2)
+            n = self._snapshot.bias.size
+            matrix = sp.coo_array((values, (first, second)), shape=(n, n))
+            matrix = matrix.toarray() if n <= SMALL else matrix.tocsr()
             matrix = matrix + matrix.T
             for part, total in self._totals.items():
                 if isinstance(part, Block):
-                    total -= matrix[part.first][:, part.second].toarray() * part.present()
+                    total -= _dense(matrix[part.first][:, part.second]) * part.present()
                 elif isinstance(part, Edges) and total.size:
                     total -= matrix[part.first.ravel(), part.second.ravel()].reshape(total.shape)
         self._covariances, self._n_pending = [], 0
+
+
+def _dense(matrix: Any) -> Array:
+    return matrix.toarray() if sp.issparse(matrix) else matrix
 
 
 def _coefficients(part: Term) -> Array:
