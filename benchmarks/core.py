@@ -141,14 +141,14 @@ def three_body(_):
 
 
 def threads(data):
-    """Two threads against one (goal: 1.8x)"""
+    """Two threads against one (goal: 1.8x), the best of many turns, as a shared host lends cores unevenly"""
     glass = spin_model(*spin_glass(nx.random_regular_graph(6, 10_000, seed=0)))
     runs = {
-        "Annealing G22": lambda n: functools.partial(our_annealer(gset(data, "G22"), 64, n), 40_000),
-        "Gibbs, degree 6": lambda n: our_gibbs(glass, 64, 5000, n_threads=n),
+        "Annealing G22": lambda n: functools.partial(our_annealer(gset(data, "G22"), 64, n), 15_000),
+        "Gibbs, degree 6": lambda n: our_gibbs(glass, 64, 4000, n_threads=n),
     }
     for name, run in runs.items():
-        (one, _), (two, _) = race({1: run(1), 2: run(2)}, rounds=2).values()
+        (one, _), (two, _) = race({1: run(1), 2: run(2)}, rounds=8).values()
         yield {"Work": name, "One thread, s": one, "Two threads, s": two, "Ratio": one / two}
 
 

@@ -9,7 +9,7 @@ import ebm
 from benchmarks.harness import race, run_suite, timed
 from benchmarks.plain_numpy import PlainRBM
 
-RECIPE = {"sampler": ebm.PCD(k=10), "epochs": 300, "seed": 0}
+RECIPE = {"sampler": ebm.PCD(k=10), "epochs": 200, "seed": 0}
 SMALL_SETS = {"dna_nade_split": -96.74, "mushrooms": -15.15, "nips": -277.37}
 
 
@@ -34,7 +34,7 @@ def rates(rows, n_hidden, batch, sampler, with_sklearn=False):
         began[0] = time.perf_counter()
 
     model = ebm.RBM(rows.shape[1], n_hidden)
-    ebm.fit(model, rows, sampler=sampler, batch_size=batch, epochs=4, callback=between_epochs, seed=0)
+    ebm.fit(model, rows, sampler=sampler, batch_size=batch, epochs=6, callback=between_epochs, seed=0)
     best = {name: len(rows) / min(times[1:]) for name, times in seconds.items()}
     other = best["ebm"] / best["scikit-learn"] if with_sklearn else ""
     return {

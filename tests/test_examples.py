@@ -14,7 +14,9 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 CLAIMS = {
     "1_energy_and_temperature": lambda v: abs(v.exact - v.counted) < 0.02,
     "2_descent_and_annealing": lambda v: (
-        list(v.rates.values()) == sorted(v.rates.values()) and (v.recalled == v.patterns[0]).all()
+        list(v.rates.values()) == sorted(v.rates.values())
+        and v.paths["descent"].energies[-1] > v.lowest + 1
+        and (v.recalled == v.patterns[0]).all()
     ),
     "3_bm_and_rbm": lambda v: (
         v.kl["visible only"] > 0.69

@@ -1,5 +1,8 @@
-"""A saved file outlives a process that is killed while it writes another in its place."""
+"""Killed processes, full disks, and files that ask for more memory than there is."""
 
+import bz2
+import gzip
+import lzma
 import os
 import signal
 import subprocess
@@ -57,3 +60,39 @@ except OSError:
     done = subprocess.run([sys.executable, "-c", script, tmp_path / "m.ebm"], capture_output=True, text=True)
     assert done.stdout == "(2, 2)\n", done.stderr
     assert list(tmp_path.iterdir()) == [tmp_path / "m.ebm"]
+
+
+HUGE = 10**12
+GREEDY = {
+    "a.txt": f"{HUGE} 1\n1 2 1\n",
+    "b.txt": f"2 {HUGE}\n1 2 1\n",
+    "a.qubo": f"p qubo 0 {HUGE} 0 1\n0 1 1\n",
+    "a.qplib": f"name\nQBN\nminimize\n{HUGE}\n",
+    "a.col": f"p edge {HUGE} 1\ne 1 2\n",
+    "a.cnf": f"p cnf {HUGE} 1\n1 0\n",
+    "a.tsp": f"DIMENSION: {HUGE}\nEDGE_WEIGHT_TYPE: EUC_2D\nNODE_COORD_SECTION\n1 0 0\n",
+    "a.uai": f"MARKOV\n{HUGE}\n2\n",
+}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on memory")
+def test_huge_headers_and_endless_archives_are_refused_within_2_gb(tmp_path):
+    for name, text in GREEDY.items():
+        (tmp_path / name).write_text(text)
+    # All three formats allow one stream after another. Each of these files holds 4 GB.
+    for suffix, module in {"gz": gzip, "xz": lzma, "bz2": bz2}.items():
+        for kind in ("txt", "csv"):
+            (tmp_path / f"c.{kind}.{suffix}").write_bytes(module.compress(b"0\n" * 500_000) * 4000)
+    script = """
+import pathlib, resource, ebm
+from ebm.io.tables import read_table
+resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
+for path in pathlib.Path().iterdir():
+    try:
+        (read_table if ".csv" in path.name else ebm.read)(path)
+    except ValueError as error:
+        print(path.name in str(error))
+"""
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True)
+    assert done.stdout.split() == [b"True"] * (len(GREEDY) + 6), done.stderr

@@ -313,3 +313,8 @@ def test_lists_of_numbers(seed):
         totals = {order: costs[range(rows), order].sum() for order in itertools.permutations(range(4), rows)}
         reach(problems.assignment(costs[:rows]), min(totals.values()))
         reach(problems.assignment(costs[:rows]), min(totals[o] for o in totals if o[0] == 2), clamp={0: 2})
+
+
+def test_the_known_assignment():
+    answer = ebm.minimize(problems.assignment([[4, 1, 3], [2, 0, 5], [3, 2, 2]]))
+    assert (answer.objective, answer.feasible) == (5, True)

@@ -219,3 +219,11 @@ def test_arviz_finds_the_same_diagnostics():
 def test_bad_requests_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         ebm.sample(Case([ebm.Binary()] * 2, [0.0, 0.0]).model(), **options)
+
+
+def test_merged_and_sorted_states_keep_their_energies_and_counts():
+    model = ebm.Model.from_qubo({("x0", "x0"): 4, ("x1", "x1"): -2, ("x2", "x2"): 1})
+    samples = ebm.sample(model, 500, sampler=ebm.Gibbs(), n_chains=500, beta=0.1, seed=0)
+    merged = samples.to_frame().assign(energy=samples.energies).value_counts().sort_index(level="energy")
+    assert len(merged) == 8 and merged.sum() == 500
+    assert all(energy == 4 * x0 - 2 * x1 + x2 for x0, x1, x2, energy in merged.index)

@@ -38,7 +38,7 @@ def content_suffix(path: FilePath) -> str:
 
 def expansion_limit(path: FilePath) -> int:
     """How many bytes a compressed file may unpack to. Real ones grow about tenfold."""
-    return min(max(100 * Path(path).stat().st_size, 64 << 20), 1 << 30)
+    return min(max(100 * Path(path).stat().st_size, 64 << 20), 256 << 20)
 
 
 def require_within_limit(path: FilePath, size: int) -> None:

@@ -10,8 +10,8 @@ import numpy as np
 
 import ebm
 
-rng = np.random.default_rng(4)
-glass = ebm.Model.from_ising(rng.normal(0, 0.3, 12), np.triu(rng.normal(size=(12, 12)), 1))
+rng = np.random.default_rng(1)
+glass = ebm.Model.from_ising(np.zeros(12), np.triu(rng.normal(size=(12, 12)), 1))
 lowest = ebm.exact.ground_state(glass).energy
 print(f"The lowest of all 4,096 energies is {lowest:.2f}.")
 
@@ -21,6 +21,8 @@ ebm.plot.landscape(glass, ax=right)
 plt.show()
 
 # %% [markdown]
+# Flipping every spin changes nothing, so the picture is symmetric.
+#
 # A **Hopfield network** flips a unit only if that lowers the energy: it is a Boltzmann machine at
 # temperature zero. It comes to rest at one of the triangles, and then nothing can move it.
 #

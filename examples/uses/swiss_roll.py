@@ -1,4 +1,4 @@
-"""Flatten the Swiss roll with a 3-100-50-25-10-2 autoencoder that a DBN starts off."""
+"""Code the Swiss roll in two numbers, with a 3-100-50-25-10-2 autoencoder that a DBN starts off."""
 
 import matplotlib.pyplot as plt
 import numpy as np
