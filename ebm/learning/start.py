@@ -17,8 +17,11 @@ MAX_JITTER = 0.7
 """A tiny model needs large weights from the start, to leave the plateau of a problem such as XOR."""
 MANY_HIDDEN, QUIET_BIAS = 64, -2.5
 """A wide hidden layer starts mostly off, and so ends up. Its products are then far cheaper."""
-BEND, MAX_BEND, HIDDEN_VARIANCE = 7.0, 2.5, 0.2
-"""Under small weights, Gaussian units stay one Gaussian, from which a few columns find no way out."""
+BEND, MAX_BEND = 7.0, 2.5
+"""Under small weights, a few Gaussian columns stay one Gaussian. Theirs start at BEND over their number."""
+MOST_BENT, TOTAL_BEND = 128, 15.0
+"""But large weights to many hidden units would add far modes, which are slow to unlearn."""
+HIDDEN_VARIANCE = 0.2
 
 
 class Frame(NamedTuple):
@@ -62,13 +65,12 @@ def initialise(model: Model, data: Dataset, sparsity: float | None, rng: np.rand
     Parameters that the user has set, or frozen, stay as they are.
     """
     is_blank = {name: not (g.bias.frozen or g.bias.parameters.any()) for name, g in model.groups.items()}
-    is_loose = np.zeros(model.n_features, dtype=bool)
+    is_loose, hidden = np.zeros(model.n_features, dtype=bool), [g for g in model.groups.values() if g.hidden]
+    n_hidden, bend = sum(map(len, hidden)), 0.0
+    if 0 < n_hidden <= MOST_BENT and all(is_tabular(group.units) for group in hidden):
+        bend = min(BEND / max(1, model.n_units - n_hidden), MAX_BEND, TOTAL_BEND / n_hidden**0.5)
     for group in model.groups.values():
-        if not is_blank[group.name]:
-            continue
-        if group.hidden:
-            if isinstance(group.units, Binary) and (sparsity or len(group) >= MANY_HIDDEN):
-                group.bias.parameters = np.log(sparsity / (1 - sparsity)) if sparsity else QUIET_BIAS
+        if group.hidden or not is_blank[group.name]:
             continue
         units, mean, count = group.units, data.mean[group.columns], data.count[group.columns]
         # Half an imagined row for each value keeps constant columns from infinite biases.
@@ -82,11 +84,15 @@ def initialise(model: Model, data: Dataset, sparsity: float | None, rng: np.rand
             if not group.variance.frozen and (group.variance.parameters == 1).all():
                 variance = data.variance[group.columns]
                 group.variance.parameters = np.where(variance > 0, variance, 1.0)
-                is_loose[group.columns] = all(g.variance is None for g in model.groups.values() if g.hidden)
+                is_loose[group.columns] = (variance > 0) & (bend > 0)
             group.bias.parameters = mean / group.variance.parameters
 
-    frame = frame_of(model, data)
-    pull, squares = _jitter(model, frame, is_loose, rng)
+    for group in hidden:
+        is_quiet = sparsity or (len(group) >= MANY_HIDDEN and not is_loose.any())
+        if is_blank[group.name] and isinstance(group.units, Binary) and is_quiet:
+            group.bias.parameters = np.log(sparsity / (1 - sparsity)) if sparsity else QUIET_BIAS
+
+    pull, squares = _jitter(model, frame_of(model, data), is_loose, bend, rng)
     for group in model.groups.values():
         own = group.columns
         if group.variance is not None and is_loose[own].any():
@@ -98,17 +104,19 @@ def initialise(model: Model, data: Dataset, sparsity: float | None, rng: np.rand
             group.bias.parameters -= pull[own].reshape(group.bias.parameters.shape)
 
 
-def _jitter(model: Model, frame: Frame, is_loose: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+def _jitter(
+    model: Model, frame: Frame, is_loose: Array, bend: float, rng: np.random.Generator
+) -> tuple[Array, Array]:
     """Draw the weights of hidden units. Returns each feature's mean field, and its sum of squared weights."""
     hidden, (pull, squares) = model.hidden[model.unit_of], np.zeros((2, model.n_features))
     size = np.clip(5 / model.n_features, JITTER, MAX_JITTER)
-    bend = np.clip(BEND / max(1, np.count_nonzero(~hidden)), size, MAX_BEND)
-    bent = frame._replace(gain=frame.gain * np.where(is_loose, bend / size, 1))
     for part in learned_couplings(model):
-        first, second = hidden[part.first], hidden[part.second]
-        touches = np.logical_or.outer(first, second) if isinstance(part, Block) else first | second
+        touches = _joins(part, hidden, np.ones_like(hidden))
         if touches.any():
-            weights = rng.normal(0, size, touches.shape) * touches * bent.pair_gains(part)
+            sizes = (
+                np.where(_joins(part, is_loose, hidden), max(bend, size), size) if is_loose.any() else size
+            )
+            weights = rng.normal(0, sizes, touches.shape) * touches * frame.pair_gains(part)
             if isinstance(part, Block) and part.within:
                 weights = np.triu(weights * part.present())
                 weights += weights.T
@@ -116,6 +124,12 @@ def _jitter(model: Model, frame: Frame, is_loose: Array, rng: np.random.Generato
             pull += part.spread(weights, frame.centre)
             squares += part.spread(weights**2, np.ones(model.n_features))
     return pull, squares
+
+
+def _joins(part: Couplings, some: Array, others: Array) -> Array:
+    """Which of the part's weights join a feature of `some` to one of `others`."""
+    both = np.logical_and.outer if isinstance(part, Block) else np.logical_and
+    return both(some[part.first], others[part.second]) | both(others[part.first], some[part.second])
 
 
 def learned_couplings(model: Model) -> list[Couplings]:
