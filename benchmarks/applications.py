@@ -1,4 +1,4 @@
-"""The classic uses on real data, beside plain alternatives. Settings were chosen on validation data."""
+"""The classic uses on real data, beside plain alternatives. No setting was tuned on test data."""
 
 import itertools
 

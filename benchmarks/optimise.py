@@ -1,6 +1,7 @@
 """`minimize` with default settings, against best known values and against the annealers on PyPI."""
 
 import csv
+import functools
 import statistics
 
 import numpy as np
@@ -43,14 +44,17 @@ class Peers:
             "dwave SA": lambda n, seed: SimulatedAnnealingSampler().sample(bqm, num_sweeps=n, seed=seed),
             "OpenJij": lambda n, seed: openjij.SASampler().sample(bqm, num_sweeps=n, seed=seed),
         }
-        self.rates = {name: self._sweeps_per_second(anneal, bqm) for name, anneal in self.annealers.items()}
+        self.rates = {name: self._sweeps_per_second(anneal) for name, anneal in self.annealers.items()}
         # Tabu search holds a dense matrix, and takes longer to fill a large one than it may search.
         self.names = [*self.annealers, *["dwave Tabu"] * (model.n_units <= 3000)]
 
     @staticmethod
-    def _sweeps_per_second(anneal, bqm):
-        n_sweeps = 50 + int(1.5e7 / (bqm.num_variables + bqm.num_interactions / 10))
-        return n_sweeps / (timed(lambda: anneal(n_sweeps + 10, 0))[0] - timed(lambda: anneal(10, 0))[0])
+    def _sweeps_per_second(anneal):
+        """From a run that is long beside the set-up."""
+        set_up, n_sweeps = min(timed(lambda: anneal(10, 0))[0] for _ in range(2)), 500
+        while (seconds := timed(functools.partial(anneal, n_sweeps, 0))[0] - set_up) < max(0.5, set_up):
+            n_sweeps *= 3
+        return n_sweeps / seconds
 
     def energy(self, name, seconds, seed):
         if name in self.annealers:
