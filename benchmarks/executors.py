@@ -1,11 +1,14 @@
 """Two one-thread Dask workers against one, on this machine."""
 
+import contextlib
+import functools
+
 import networkx as nx
 import numpy as np
 from distributed import Client, LocalCluster
 
 import ebm
-from benchmarks.harness import run_suite, timed
+from benchmarks.harness import race, run_suite
 
 
 def two_workers(_):
@@ -18,14 +21,14 @@ def two_workers(_):
         "log_partition": lambda n, **place: ebm.log_partition(model, n_sweeps=n // 3, **place).value,
     }
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    runs = {name: [] for name in jobs}
-    for n_workers in (1, 2):
-        with LocalCluster(n_workers=n_workers, **options) as cluster, Client(cluster) as client:
-            for name, job in jobs.items():
-                job(300, seed=0, executor=client)
-                runs[name].append(timed(lambda: job(60_000, seed=0, executor=client)))  # noqa: B023 (called at once)
-    for name, ((one, first), (two, second)) in runs.items():
-        yield {"verb": name, "one worker": one, "two": two, "ratio": one / two, "same": first == second}
+    with contextlib.ExitStack() as stack:
+        clusters = [stack.enter_context(LocalCluster(n_workers=n, **options)) for n in (1, 2)]
+        clients = [stack.enter_context(Client(cluster)) for cluster in clusters]
+        for name, job in jobs.items():
+            race({client: functools.partial(job, 300, executor=client) for client in clients}, rounds=1)
+            calls = {client: functools.partial(job, 80_000, seed=0, executor=client) for client in clients}
+            (one, first), (two, second) = race(calls, rounds=2).values()
+            yield {"verb": name, "one worker": one, "two": two, "ratio": one / two, "same": first == second}
 
 
 if __name__ == "__main__":

@@ -18,8 +18,7 @@ def _rows(data, folders, time_limit):
     with (data / "optimise" / "best_known.csv").open() as file:
         listed = [row for row in csv.DictReader(file) if row["file"].split("/")[0] in folders]
     for row in listed:
-        # The qbsolv files do not say that they are to be maximised.
-        instance = read_instance(data / "optimise" / row["file"], maximize=row["file"].endswith(".qubo"))
+        instance = read_instance(data / "optimise" / row["file"])
         value = float(row["value"].removeprefix(">="))
         runs = [
             ebm.minimize(instance.model, time_limit=time_limit, target=instance.target(value), seed=seed)
@@ -38,11 +37,6 @@ def _rows(data, folders, time_limit):
         }
 
 
-def qubos(data):
-    """qbsolv and QPLIB files, 5 s at most."""
-    return _rows(data, {"qbsolv", "qplib"}, 5.0)
-
-
 def graphs_and_formulas(data):
     """Colouring, clique and SAT files, 10 s at most."""
     return _rows(data, {"dimacs", "satlib"}, 10.0)
@@ -54,4 +48,4 @@ def tours(data):
 
 
 if __name__ == "__main__":
-    run_suite(__doc__.splitlines()[0], [qubos, graphs_and_formulas, tours])
+    run_suite(__doc__.splitlines()[0], [graphs_and_formulas, tours])
