@@ -119,8 +119,8 @@ class Associator(Application):
             *[(given, wanted)] * self.direct,
         ]:
             model.connect(*pair)
-        options = {"sampler": Conditional(given=given, k=10), "learning_rate": PAIR_RATE} | options
-        self.history, self.model = fit(model, np.c_[x, y], **options), model
+        defaults: dict[str, Any] = {"sampler": Conditional(given=given, k=10), "learning_rate": PAIR_RATE}
+        self.history, self.model = fit(model, np.c_[x, y], **defaults | options), model
         _warn_if_forgotten(self.predict(x, seed=self.history.seed), y)
         return self
 
