@@ -31,7 +31,7 @@ def entry(name, thing):
     is_protocol = vars(thing).get("_is_protocol")
     lines = [f"- **`{name}`**{f'`{parameters(thing)}`' * (not is_protocol) if is_made_by_users else ''}"]
     lines[0] += f": {summary(thing)}"
-    for attribute, member in vars(thing).items() if inspect.isclass(thing) else ():
+    for attribute, member in sorted(vars(thing).items()) if inspect.isclass(thing) else ():
         function = getattr(member, "__func__", member)
         is_own = inspect.isfunction(function) and function.__module__.startswith("ebm")
         if is_own and not attribute.startswith("_"):

@@ -12,6 +12,12 @@ settings.register_profile("quick", max_examples=25, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+def pytest_report_header():
+    if simulator.HAS_COMPILER:
+        return "CUDA kernels: simulated, and compiled to cubins. Tests that need a GPU skip without one."
+    return "CUDA kernels: simulated only. Compiling them is skipped: it needs the cuda12 or cuda13 extra."
+
+
 @functools.cache
 def why_no_gpu():
     try:

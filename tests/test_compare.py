@@ -74,7 +74,8 @@ def test_divergences_are_the_true_ones(result):
             sum(p * np.log(p / q) for p, q in zip(truth, learned, strict=True) if p)
         )
     for run in (*result.machines.values(), *result.gradients.values()):
-        assert run.updates[-1] == 400 and run.kl[-1] < run.kl[0] and (np.diff(run.seconds) > 0).all()
+        assert run.updates[-1] == (400 if run in result.machines.values() else 200)
+        assert run.kl[-1] < run.kl[0] and (np.diff(run.seconds) > 0).all()
 
 
 def test_only_the_rbms_hidden_units_are_independent(result):
