@@ -10,6 +10,8 @@ import sys
 
 import pytest
 
+from ebm.io.atomic import atomic_write
+
 KILLS = """
 import os, random, signal, sys, time
 import numpy as np
@@ -96,3 +98,9 @@ for path in pathlib.Path().iterdir():
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True)
     assert done.stdout.split() == [b"True"] * (len(GREEDY) + 6), done.stderr
+
+
+def test_a_bad_path_is_refused_on_entry(tmp_path):
+    for bad, message in ((tmp_path / "absent" / "out.csv", r"absent.out\.csv"), (tmp_path, "folder")):
+        with pytest.raises(OSError, match=message), atomic_write(bad):
+            pytest.fail("The block ran")

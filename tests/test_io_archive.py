@@ -393,9 +393,3 @@ def test_permissions_and_links_are_as_with_open(path):
     with atomic_write(link) as file:
         file.write(b"new")
     assert (link.is_symlink(), path.read_bytes(), path.stat().st_mode & 0o777) == (True, b"new", 0o600)
-
-
-def test_a_bad_path_is_refused_on_entry(tmp_path):
-    for bad, message in ((tmp_path / "absent" / "out.csv", r"absent.out\.csv"), (tmp_path, "folder")):
-        with pytest.raises(OSError, match=message), atomic_write(bad):
-            pytest.fail("The block ran")

@@ -19,10 +19,10 @@ from ebm.optimize.quadratic.replicas import QUENCH, Fielded, Landscape, Packed, 
 from ebm.optimize.quadratic.translate import Translation
 from ebm.optimize.search import Search
 
-PILOT_SWEEPS, UNTIMED_SWEEPS = 100, 1000
+PILOT_SWEEPS, SCOUT_SWEEPS, UNTIMED_SWEEPS = 100, 160, 1000
 STAGE_SWEEPS, MOST_STAGES = 40, 300
 """The replicas are resampled between the stages of a generation."""
-PRESSURE, GENTLE_PRESSURE = 0.3, 0.03
+PRESSURE, GENTLE_PRESSURE, SCOUT_PRESSURE = 0.3, 0.03, 1.0
 MERGES_WELL = 1.5
 """Merging is the main engine where it gains this many standard deviations of the replicas' energies."""
 LONGEST = 40
@@ -121,8 +121,19 @@ class Evolution:
         if pressure is None:
             pressure = GENTLE_PRESSURE if merges_well else PRESSURE
         while n_sweeps := self._decide(lambda: self._next_length(n_sweeps, merges_well)):
+            began, before = self.search.watch.seconds, self.best_energy
             self._generation(n_sweeps, pressure)
+            if not merges_well and math.isclose(self.last_energies.min(), before, rel_tol=1e-12):
+                self._scout(self.search.watch.seconds - began)
         return self.is_timed
+
+    def _scout(self, seconds: float) -> None:
+        """Slow cooling keeps ending in one wide valley. A narrow, deeper one takes many quick tries."""
+        search, kept, self.merges = self.search, (self.merges, self.closing_seconds), False
+        until = search.watch.seconds + min(2 * seconds, search.remaining / 2)
+        while self._decide(lambda: self.is_timed and not search.is_over and search.watch.seconds < until):
+            self._generation(SCOUT_SWEEPS, SCOUT_PRESSURE)
+        self.merges, self.closing_seconds = kept
 
     def _next_length(self, last: int, merges_well: bool) -> int:
         search, longest = self.search, LONGEST * self.core.n_spins
