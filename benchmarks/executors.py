@@ -20,7 +20,7 @@ def two_workers(_):
         "minimize": lambda n, **place: ebm.minimize(model, sampler=ebm.SimulatedAnnealing(n), **place).energy,
         "log_partition": lambda n, **place: ebm.log_partition(model, n_sweeps=n // 3, **place).value,
     }
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with contextlib.ExitStack() as stack:
         clusters = [stack.enter_context(LocalCluster(n_workers=n, **options)) for n in (1, 2)]
         clients = [stack.enter_context(Client(cluster)) for cluster in clusters]
