@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from benchmarks.deep import Clock, mnist
+from benchmarks.deep import Clock, error_rate, mnist
 from benchmarks.harness import run_suite
 from ebm.applications import Classifier, Recommender
 from ebm.sklearn import DBNTransformer
@@ -20,7 +20,7 @@ def classifier(data):
     """MNIST, a hybrid RBM with 1,000 hidden units"""
     (x, y, x_test, y_test), clock = mnist(data), Clock()
     machine = Classifier(1000).fit(x, y, epochs=30, learning_rate=0.005, seed=0)
-    yield {"test error, %": 100 * float((machine.predict(x_test) != y_test).mean())} | clock.read()
+    yield {"test error, %": error_rate(machine, x_test, y_test)} | clock.read()
 
 
 def as_table(likes, is_listed, first_user=0):

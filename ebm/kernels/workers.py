@@ -61,9 +61,7 @@ class Workers:
             raise ValueError(f"The model cannot be sent to the executor's workers: {error}") from error
         if self._dask:
             # Unlike scattered data, the result of a task can be made again if its workers die.
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Sending large graph")
-                recipe = self._dask.submit(bytes, recipe, pure=False)
+            recipe = _submit_to_dask(self._dask, bytes, recipe)
         return Parcel(secrets.token_hex(16), recipe)
 
     def map(self, function: Function, parcel: Parcel, tasks: Iterable[tuple[Any, ...]]) -> list[Any]:
@@ -76,9 +74,7 @@ class Workers:
     def _submit(self, function: Function, *arguments: Any) -> Any:
         if not self._dask:
             return self.executor.submit(function, *arguments)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            return self.executor.submit(function, *arguments, pure=False)
+        return _submit_to_dask(self.executor, function, *arguments)
 
     @staticmethod
     def _gather(futures: list[Any]) -> list[Any]:
@@ -88,6 +84,12 @@ class Workers:
             for future in futures:
                 future.cancel()
             raise
+
+
+def _submit_to_dask(target: Any, function: Function, *arguments: Any) -> Any:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return target.submit(function, *arguments, pure=False)
 
 
 def _process() -> tuple[str, int]:
