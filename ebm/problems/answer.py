@@ -11,6 +11,7 @@ import numpy as np
 
 from ebm.graph.checks import Array
 from ebm.graph.display import Displayed, Summary
+from ebm.graph.labels import is_frame, is_series
 from ebm.problems.expressions import Choice, Expression
 from ebm.problems.terms import Terms
 from ebm.problems.variables import Variables
@@ -40,6 +41,8 @@ class Outcome(Displayed):
             return self._evaluate(wanted)
         if isinstance(wanted, dict):
             return {key: self[entry] for key, entry in wanted.items()}
+        if is_series(wanted) or is_frame(wanted):
+            return wanted.map(self.__getitem__)
         if isinstance(wanted, np.ndarray):
             return _arrange([self[entry] for entry in wanted.flat], wanted.shape)
         if wanted in self.state:

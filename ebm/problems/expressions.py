@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ebm.graph.labels import align, is_series
 from ebm.problems.variables import Family, Variables
 
 MAX_TERMS = 20_000_000
@@ -21,10 +22,14 @@ Monomials: TypeAlias = dict[tuple[int, ...], float]
 class Expression:
     """Combine with numbers and each other by + - * / and **, and compare by <=, >= and ==."""
 
-    __slots__ = ("_parts", "_terms", "variables")
+    __slots__ = ("_parts", "_terms", "constant_size", "variables")
 
     def __init__(self, variables: Variables, terms: Monomials, parts: tuple[Expression, ...] = ()) -> None:
         self.variables, self._terms, self._parts = variables, terms, parts
+        self.constant_size: float = (
+            parts[0].constant_size + parts[1].constant_size if parts else abs(terms.get((), 0.0))
+        )
+        """What the constant would be if none of its parts had cancelled. Its rounding follows that."""
 
     @property
     def terms(self) -> Monomials:
@@ -66,7 +71,9 @@ class Expression:
                 if weight and times:
                     monomial = tuple(sorted(left + right)) if left and right else left or right
                     product[monomial] = product.get(monomial, 0.0) + weight * times
-        return Expression(self.variables, product)
+        result = Expression(self.variables, product)
+        result.constant_size = self.constant_size * factor.constant_size
+        return result
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -157,8 +164,11 @@ class Choice:
         return Condition(self.variables, (1 - (self == other)).terms)
 
     def lookup(self, table: Any) -> Expression:
-        """The number that `table`, a dict or an array, has at the option taken."""
+        """The number that `table`, a dict, Series or array, has at the option taken."""
         options: list[Hashable] = list(self.family.positions)
+        if is_series(table):
+            has_all = all(option in table.index for option in options)
+            table = table.loc if has_all else dict(zip(options, align("table", table, options), strict=True))
         return sum(((self == option) * table[option] for option in options), Expression(self.variables, {}))
 
     def __repr__(self) -> str:

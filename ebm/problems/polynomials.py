@@ -11,7 +11,7 @@ from ebm.graph.checks import Array
 from ebm.kernels.moves import general, ledger
 from ebm.kernels.moves.ledger import Layout, Ledger, Move
 from ebm.kernels.moves.record import Lists, Record, Roster
-from ebm.problems.terms import Constraints, Terms, require_few_terms
+from ebm.problems.terms import EPSILON, Constraints, Terms, require_few_terms
 from ebm.problems.variables import Variables
 from ebm.problems.walker import Brief, Form, Run, Verdict, Walker, cooling
 
@@ -21,6 +21,8 @@ LEAST_WEIGHT, MOST_WEIGHT = 1e-2, 1e4
 """The range of a constraint's weight, against the coldest temperature and the hottest."""
 RISE, FALL = 0.6, 8.0
 """Weights fall faster than they rise, which keeps the search at the edge of what is feasible."""
+DRIFT_ROUNDINGS = 10_000
+"""Between two refreshes, moves shift a load by at most about this many times the rounding of its sum."""
 CLOSING = 0.9
 """From here on in a run the two trade places, so that it ends at a feasible state."""
 
@@ -38,7 +40,8 @@ class Polynomials(Form):
         excess, is_hard = rows.excess(x), rows.is_hard
         soft = self.sign * (excess[~is_hard] * rows.weights[~is_hard]).sum()
         broken = {rows.name(row): float(excess[row]) for row in np.flatnonzero(excess * is_hard).tolist()}
-        return Verdict(float(self.offset + self.objective.values(x).sum() + soft), broken)
+        objective = float(self.offset + self.objective.values(x).sum() + soft)
+        return Verdict(objective, broken, float((excess / rows.scale)[is_hard].sum()))
 
     def walkers(self, brief: Brief) -> list[Walker]:
         require_few_terms(self.variables.n_features)
@@ -73,9 +76,10 @@ class Polynomials(Form):
         alone, pairs, loads = costs.select(costs.degrees == 1), costs.select(is_pair), self.constraints.terms
         half = sp.csr_array((pairs.weights, (pairs.features[::2], pairs.features[1::2])), (n, n))
         linear = loads.select(loads.degrees == 1)
-        products = Terms.join([costs.select((costs.degrees > 1) & ~is_pair), loads.select(loads.degrees > 1)])
-        holder = np.arange(products.rows.size).repeat(products.degrees)
-        powers = sp.csr_array((np.ones(holder.size), (products.features, holder)), (n, products.rows.size))
+        products = Terms.join([costs.select((costs.degrees > 1) & ~is_pair), loads]).sorted_by_row()
+        higher = products.select(products.degrees > 1)
+        holder = np.flatnonzero(products.degrees > 1).repeat(higher.degrees)
+        powers = sp.csr_array((np.ones(holder.size), (higher.features, holder)), (n, products.rows.size))
         is_member = is_free[owner[loads.features]]
         entries = (loads.rows.repeat(loads.degrees)[is_member], loads.features[is_member])
         member_weights = (loads.weights * (loads.degrees == 1)).repeat(loads.degrees)[is_member]
@@ -97,6 +101,8 @@ class Polynomials(Form):
             factors=Lists(np.r_[0, products.degrees.cumsum()], products.features, np.zeros(0)),
             product_rows=products.rows,
             product_weights=products.weights,
+            row_starts=products.rows.searchsorted(np.arange(n_rows + 1)),
+            exact_below=self.constraints.exact_below,
         )
 
     def _rows(self, hot: float) -> Array:
@@ -105,8 +111,15 @@ class Polynomials(Form):
         table = np.zeros((lower.size, ledger.ROW_WIDTH))
         table[:, ledger.LOWER] = np.where(is_hard & rows.is_whole, np.ceil(lower), lower)
         table[:, ledger.UPPER] = np.where(is_hard & rows.is_whole, np.floor(upper), upper)
-        table[:, ledger.PER_UNIT] = is_hard / rows.scale
-        table[:, ledger.WEIGHT] = np.where(is_hard, 4 * hot / rows.scale, rows.weights)
+        least, most = rows.terms.ranges(*self.variables.feature_ranges())
+        reach = rows.total(np.maximum(-least, most))
+        rounding = ledger.sum_rounding(reach, rows.total(np.ones(most.size)), rows.exact_below)
+        table[:, ledger.DRIFT] = np.where(is_hard, DRIFT_ROUNDINGS * rounding, 0.0)
+        # A coefficient above the greatest possible excess, as a big M is, says nothing of the usual excess.
+        worst = np.maximum(rows.total(most) - rows.upper, rows.lower - rows.total(least))
+        scale = np.where(worst > 100 * EPSILON * reach, np.minimum(rows.scale, worst), rows.scale)
+        table[:, ledger.PER_UNIT] = is_hard / scale
+        table[:, ledger.WEIGHT] = np.where(is_hard, 4 * hot / scale, rows.weights)
         return table
 
     def _temperatures(self) -> tuple[float, float]:

@@ -12,9 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebm.graph.checks import Array, finite_copy, non_negative, whole_number
+from ebm.graph.labels import Axis, align, as_mapping, is_frame, is_series
 from ebm.graph.model import Model
 from ebm.problems.answer import Answer, Outcome
 from ebm.problems.expressions import Choice, Comparison, Condition, Expression, Expressions
+from ebm.problems.keys import VariableDict
 from ebm.problems.polynomials import Polynomials
 from ebm.problems.qubo import Qubo
 from ebm.problems.terms import Constraints, Terms
@@ -53,6 +55,8 @@ class Problem:
         self._objective, self._offset = Terms.of([]), 0.0
         self._constraints: list[Constraints] = []
         self._names: set[Hashable] = set()
+        self._summed: list[Hashable] = []
+        """The names of the dicts whose keys were summed since the last objective or constraint."""
         self._polynomials: Polynomials | None = None
         self.shortcut: Shortcut | None = None
         self._is_written = False
@@ -74,13 +78,12 @@ class Problem:
         return self._declare(Family(name, *_labels(name, keys), low=-1, step=2))
 
     def integer(self, name: Hashable, keys: Keys = None, *, low: ArrayLike = 0, high: ArrayLike) -> Any:
-        """Whole numbers from `low` to `high`, both included. Each bound is a number or an array."""
+        """Whole numbers from `low` to `high`, both included. Each bound is a number, an array or a dict."""
         labels, shape = _labels(name, keys)
         size = shape if isinstance(shape, tuple) else (len(shape),)
-        least, most = (
-            np.ceil(finite_copy("low", low, size)).ravel(),
-            np.floor(finite_copy("high", high, size)).ravel(),
-        )
+        axes = [Axis.of_size(length) for length in shape] if isinstance(shape, tuple) else [Axis(shape)]
+        least = np.ceil(finite_copy("low", align("low", low, *axes), size)).ravel()
+        most = np.floor(finite_copy("high", align("high", high, *axes), size)).ravel()
         if (least > most).any() or (np.abs([least, most]) > MAX_INTEGER).any():
             raise ValueError(f"{name!r} needs low <= high, both within {MAX_INTEGER:.0e} of zero")
         return self._declare(Family(name, labels, shape, least, most))
@@ -115,7 +118,7 @@ class Problem:
             for at in firsts
         ]
         if isinstance(family.shape, list):
-            return dict(zip(family.shape, made, strict=True))
+            return VariableDict(zip(family.shape, made, strict=True), lambda: self._summed.append(name))
         array = np.fromiter(made, object, len(made)).reshape(family.shape)
         return array.view(Expressions) if family.shape else made[0]
 
@@ -126,6 +129,7 @@ class Problem:
             raise ValueError(f'sense must be "minimize" or "maximize", not {sense!r}')
         if not isinstance(objective, Expression | numbers.Real):
             raise TypeError(f"The objective must be one expression, not {type(objective).__name__}")
+        self._refuse_summed_keys("The objective", [objective])
         terms = (Expression(self.variables, {}) + objective).terms
         self._change()
         self.write_objective(Terms.of([terms]), terms.get((), 0.0))
@@ -142,16 +146,25 @@ class Problem:
         if name in self._names:
             raise ValueError(f"The problem already has a constraint named {name!r}")
         names, entries = _named(name, constraint)
+        self._refuse_summed_keys(f"The constraint {name!r}", entries)
         rows = [self._comparison(*entry) for entry in zip(names, entries, strict=True)]
         polynomials = [row.expression.terms for row in rows]
         constants = np.array([terms.get((), 0.0) for terms in polynomials])
         lower, upper = [row.lower for row in rows] - constants, [row.upper for row in rows] - constants
         cost = np.inf if weight is None else non_negative("weight", weight)
+        sizes = [row.expression.constant_size for row in rows]
         self._change()
         self.write_constraints(
-            Constraints.of(Terms.of(polynomials), len(rows), names.__getitem__, lower, upper, cost)
+            Constraints.of(Terms.of(polynomials), len(rows), names.__getitem__, lower, upper, cost, sizes)
         )
         self._names.add(name)
+
+    def _refuse_summed_keys(self, what: str, entries: list[Any]) -> None:
+        summed, self._summed = self._summed, []
+        if summed and any(isinstance(entry, numbers.Real | np.bool_) for entry in entries):
+            raise TypeError(
+                f"{what} has no variables: summing the dict {summed[-1]!r} adds its keys; sum its .values()"
+            )
 
     def _comparison(self, name: Hashable, entry: Any) -> Comparison:
         if isinstance(entry, bool | np.bool_):  # a sum over nothing is a plain 0
@@ -215,7 +228,7 @@ class Problem:
     def evaluate(self, state: Mapping[Any, Any] | Outcome) -> Outcome:
         """The objective of a state, and the constraints that it breaks."""
         values = self.values_of(state)
-        objective, broken = self.form.judge(values)
+        objective, broken, _ = self.form.judge(values)
         return Outcome(
             objective, not broken, broken, self.sign * objective, self.variables.snapshot(), values
         )
@@ -233,7 +246,7 @@ class Problem:
 
     def decode(self, bits: Mapping[Any, Any]) -> Outcome:
         """What a state of `to_model` or `to_qubo` means. A choice with no single 1 is mended."""
-        qubo = Qubo(self.polynomials())
+        qubo, bits = Qubo(self.polynomials()), as_mapping("bits", bits)
         if missing := [label for label in qubo.own_labels if label not in bits]:
             raise ValueError(f"bits has no value for {missing[0]!r}")
         values = qubo.decode(np.array([bits[label] for label in qubo.own_labels]))
@@ -276,7 +289,7 @@ def _labels(name: Hashable, keys: Keys) -> tuple[list[Hashable], Any]:
         raise TypeError(f"The keys of {name!r} must be a count, a shape or a collection, not {keys!r}")
     is_shape = isinstance(keys, tuple) and keys and all(isinstance(size, numbers.Integral) for size in keys)
     if isinstance(keys, Iterable) and not is_shape:
-        listed = list(keys)
+        listed = _listed(keys)
         return [(name, key) for key in listed], listed
     shape = tuple(whole_number(f"The size of {name!r}", size, least=0) for size in np.ravel(keys).tolist())  # type: ignore[arg-type]
     if math.prod(shape) > MAX_VARIABLES:
@@ -284,15 +297,27 @@ def _labels(name: Hashable, keys: Keys) -> tuple[list[Hashable], Any]:
     return [(name, at) for at in (range(shape[0]) if len(shape) == 1 else np.ndindex(shape))], shape
 
 
+def _listed(keys: Any) -> list[Hashable]:
+    """A Series of numbers by name stands for a dict, and any other for a list."""
+    if is_series(keys) and keys.dtype.kind in "biuf" and keys.index.dtype.kind not in "iu":
+        return list(keys.index)
+    if isinstance(keys, Mapping):
+        return list(keys.keys())
+    return keys.tolist() if isinstance(keys, np.ndarray) and keys.ndim == 1 else list(keys)
+
+
 def _options(name: Hashable, options: int | Iterable[Hashable]) -> Sequence[Hashable]:
     if isinstance(options, Iterable):
-        return tuple(options.tolist() if isinstance(options, np.ndarray) else options)
+        return tuple(_listed(options))
     if (count := whole_number(f"The number of options of {name!r}", options)) > MAX_VARIABLES:
         raise ValueError(f"{name!r} can have {MAX_VARIABLES:,} options at most, not {count:,}")
     return range(count)
 
 
 def _named(name: Hashable, constraint: Any) -> tuple[list[Hashable], list[Any]]:
+    constraint = as_mapping(
+        "constraint", constraint.stack(future_stack=True) if is_frame(constraint) else constraint
+    )
     if isinstance(constraint, Mapping):
         return [(name, key) for key in constraint], list(constraint.values())
     if isinstance(constraint, np.ndarray):

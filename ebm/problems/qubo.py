@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from ebm.graph.checks import Array, non_negative
 from ebm.graph.model import Model
 from ebm.problems.polynomials import Polynomials
-from ebm.problems.terms import Terms, require_few_terms
+from ebm.problems.terms import EPSILON, Terms, require_few_terms
 
 ONE = 0
 """Bit 0 is always 1, so that every term can be padded to the same number of factors."""
@@ -192,7 +192,8 @@ class Qubo:
         weights, unit = _whole(weights[~is_constant], rows.name(row))
         least, most = weights[weights < 0].sum(), weights[weights > 0].sum()
         lower, upper = (rows.lower[row] - constant) / unit, (rows.upper[row] - constant) / unit
-        slop = rows.tolerance[row] / unit
+        size = abs(constant) + rows.constant_sizes[row]
+        slop = (rows.tolerance[row] + 4 * EPSILON * size * (size >= rows.exact_below[row])) / unit
         low, high = max(np.ceil(lower - slop), least), min(np.floor(upper + slop), most)
         if low == least and high == most:
             return
@@ -244,7 +245,7 @@ def _digits(span: int) -> list[int]:
 def _whole(weights: Array, name: Hashable) -> tuple[Array, float]:
     """The smallest whole numbers in the same proportions, and what one unit of them is worth."""
     scale = 1.0
-    if (weights % 1).any():
+    if (weights % 1).any() or np.abs(weights).sum() > MAX_LOAD * math.gcd(*map(int, weights.tolist())):
         smallest = np.abs(weights[weights != 0]).min()
         ratios = (
             Fraction(ratio).limit_denominator(MAX_DENOMINATOR) for ratio in np.unique(weights / smallest)
@@ -253,7 +254,7 @@ def _whole(weights: Array, name: Hashable) -> tuple[Array, float]:
     whole = np.rint(weights * scale)
     divisor = math.gcd(*map(int, whole.tolist())) or 1
     if np.abs(whole).sum() / divisor > MAX_LOAD or not np.allclose(
-        whole, weights * scale, rtol=1e-11, atol=0
+        whole, weights * scale, rtol=1e-14, atol=0
     ):
         raise ValueError(f"The coefficients of {name!r} have too many digits for a QUBO; round them")
     return whole / divisor, divisor / scale

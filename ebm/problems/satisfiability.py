@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from ebm.graph.checks import Array, finite_copy, numeric, whole_number
+from ebm.graph.labels import Axis, align, as_mapping
 from ebm.kernels.moves import clauses as kernels
 from ebm.kernels.moves.clauses import Assignment, Formula
 from ebm.kernels.moves.record import Lists, Record, Roster
@@ -38,7 +39,11 @@ def max_sat(
     >>> ebm.minimize(max_sat([[1, 2], [-1], [-2, 3]])).state
     {1: 0, 2: 1, 3: 1}
     """
+    named_clauses = as_mapping("clauses", clauses)
+    if isinstance(named_clauses, Mapping):
+        clauses, weights = named_clauses.values(), align("weights", weights, list(named_clauses))
     listed = [tuple(clause) for clause in clauses]
+    weights = align("weights", weights, Axis.of_size(len(listed)))
     literals = numeric("clauses", list(itertools.chain.from_iterable(listed)))
     if literals.ndim != 1 or not np.isfinite(literals).all() or not literals.all() or (literals % 1).any():
         raise ValueError("A literal must be a whole number other than 0")

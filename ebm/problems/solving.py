@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ebm.graph.checks import Array, finite_copy, whole_number
+from ebm.graph.labels import is_frame
 from ebm.kernels.cpu.device import Cpu
 from ebm.kernels.device import open_device
 from ebm.kernels.moves.record import INFEASIBLE
@@ -48,6 +49,8 @@ class Solve:
         self.pins, self.is_pinned = self.variables.encode({} if clamp is None else clamp, "clamp")
         is_quick = problem.shortcut and problem.shortcut.can_pin(self.is_pinned)
         self.form = problem.form if is_quick else problem.polynomials()
+        if is_frame(start):
+            start = [row for _, row in start.astype(object).iterrows()]
         starts = [] if start is None else start if isinstance(start, list) else [start]
         self.starts = [self._pinned(problem.values_of(state, "start")) for state in starts]
         self._verdicts: dict[bytes, Verdict] = {}
@@ -70,7 +73,7 @@ class Solve:
         for state in states:
             values = self.problem.complete(state)
             verdict = self._verdicts[values.tobytes()] = self._verdict(values)
-            badness = len(verdict.broken) + np.log1p(list(verdict.broken.values())).sum()
+            badness = len(verdict.broken) + np.log1p(verdict.excess)
             cost = INFEASIBLE * badness if verdict.broken else self.sign * verdict.objective
             self.search.offer(np.array([cost]), values[None])
         self._verdicts = {kept.tobytes(): self._verdict(kept) for _, kept in self.search.best}
@@ -126,7 +129,7 @@ class Solve:
                 Runs(search, self.form.walkers(brief), cpu, self.offer).fill(is_warm=bool(self.starts))
 
     def _note(self) -> str:
-        objective, broken = self._verdict(self.search.best[0][1])
+        objective, broken, _ = self._verdict(self.search.best[0][1])
         return f"{len(broken):,} broken" if broken else f"best {objective:.10g}"
 
     def _run_model(
@@ -179,7 +182,7 @@ class Solve:
         return best.stop_reason
 
     def _fields(self, values: Array) -> tuple[Any, ...]:
-        objective, broken = self._verdict(values)
+        objective, broken, _ = self._verdict(values)
         return objective, not broken, dict(broken), self.sign * objective + 0.0, self.variables, values
 
     def _progress(self, status: Status) -> Progress:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ebm.graph.checks import Array, finite_copy, numeric, require_finite
+from ebm.graph.labels import align, is_frame, names_in, square
 from ebm.kernels.moves.record import Record
 from ebm.kernels.moves.tours import MOVE_WORK, Map, Trip, anneal_tour
 from ebm.problems.problem import Problem
@@ -26,7 +27,8 @@ def tsp(distances: Any = None, *, points: Any = None, cities: Sequence[Hashable]
 
     `distances` is a square matrix, which need not be symmetric, or a NetworkX graph with "weight"
     on its edges; where it lacks an edge, the trip takes the shortest path. Or give `points`, an
-    array (n, dimensions), for Euclidean distances. `cities` names the rows.
+    array (n, dimensions), for Euclidean distances. `cities` names the rows, as the index
+    of a DataFrame does.
 
     >>> import ebm
     >>> ebm.minimize(tsp(points=[(0, 0), (1, 1), (0, 1), (1, 0)], cities="abcd"))["tour"]
@@ -34,13 +36,24 @@ def tsp(distances: Any = None, *, points: Any = None, cities: Sequence[Hashable]
     """
     if (distances is None) == (points is None):
         raise ValueError("tsp takes either distances or points")
+    cities = None if cities is None else list(cities)
     given = points if distances is None else distances
     if not 1 <= len(given) <= MAX_CITIES:
         raise ValueError(f"A tour can have 1 to {MAX_CITIES:,} cities, not {len(given):,}")
     if points is not None:
         from scipy.spatial.distance import cdist
 
+        if is_frame(points):
+            cities = names_in(points.index) if cities is None else cities
+            points = align("points", points, cities)
         matrix = cdist(*[finite_copy("points", points)] * 2)
+    elif is_frame(distances):
+        names, matrix = square("distances", distances)
+        if names is not None and cities is not None:
+            order = align("distances", dict(zip(names, range(len(names)), strict=True)), cities)
+            matrix = matrix[np.ix_(order, order)]
+        cities = names if cities is None else cities
+        matrix = np.array(matrix, dtype=float, order="C")
     elif hasattr(distances, "nodes"):
         cities = list(distances) if cities is None else cities
         matrix = _graph_distances(distances, cities)

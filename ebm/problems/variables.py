@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from ebm.graph.checks import Array
+from ebm.graph.labels import Axis, as_mapping, in_order, is_frame, is_series
 
 MAX_VARIABLES = 10_000_000
 
@@ -46,6 +47,13 @@ class Family:
     @cached_property
     def positions(self) -> dict[Hashable, int]:
         return {option: position for position, option in enumerate(self.options or ())}
+
+    @property
+    def keys(self) -> Sequence[Hashable]:
+        """What picks each variable out of the dict or the array."""
+        if isinstance(self.shape, list):
+            return self.shape
+        return range(self.shape[0]) if len(self.shape) == 1 else list(np.ndindex(self.shape))
 
     @property
     def width(self) -> int:
@@ -111,6 +119,11 @@ class Variables:
         """Each feature's variable."""
         return np.repeat(np.arange(len(self)), self.column("width"))
 
+    def feature_ranges(self) -> tuple[Array, Array]:
+        """The least and the greatest value of each feature."""
+        high = np.where(self.column("step") == 0, 1, self.column("high"))
+        return self.column("low")[self.owner], high[self.owner]
+
     def features(self, values: Array) -> Array:
         x, is_choice = np.zeros(self.n_features), self.column("step") == 0
         x[self.first + values * is_choice] = np.where(is_choice, 1, values)
@@ -122,6 +135,7 @@ class Variables:
 
     def encode(self, given: Any, name: str) -> tuple[Array, Array]:
         """The values in a mapping from labels or names of families, and which variables it covers."""
+        given = as_mapping(name, given)
         if not isinstance(given, Mapping):
             raise TypeError(f"{name} must be a dict from labels to values, not {type(given).__name__}")
         values, is_given = self.column("low").copy(), np.zeros(len(self), dtype=bool)
@@ -154,8 +168,14 @@ class Variables:
                 pairs.append((key, value))
                 continue
             family = self.families[key]
-            if isinstance(value, Mapping) and isinstance(family.shape, list):
-                labels = dict(zip(family.shape, family.labels, strict=True))
+            if is_frame(value):
+                value = value.stack(future_stack=True)
+            if is_series(value):
+                axis = Axis(family.keys, is_named=isinstance(family.shape, list))
+                order = in_order(list(value.index), axis)
+                value = as_mapping(name, value) if order is None else value.iloc[order].tolist()
+            if isinstance(value, Mapping):
+                labels = dict(zip(family.keys, family.labels, strict=True))
                 pairs += [(labels.get(part, (key, part)), entry) for part, entry in value.items()]
                 continue
             flat = list(value) if len(family.shape) == 1 or family.options else np.ravel(value).tolist()

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 class Verdict(NamedTuple):
     objective: float
     broken: dict[Hashable, float]
+    excess: float = 0.0
+    """By how much the constraints are broken in all, each in units of its largest coefficient."""
 
 
 class Brief(NamedTuple):

@@ -142,6 +142,6 @@ def anneal_clauses(
                     work += 2 * formula.literals.items.size
                 continue
         if is_worth_keeping(record, state.totals[COST], np.inf, work):
-            keep(record, state.values, state.totals[COST])
+            keep(record, state.values, state.totals[COST], beta)
         work += _flip(formula, state, variable)
     record.clock[WORK], record.clock[DRAWS] = work, draw

@@ -55,6 +55,7 @@ MAX_SCAN = 1024
 DRAWS_PER_STEP = 8
 NEXT_TUNING, NEXT_REFRESH = range(2)
 NOBODY = -1
+FINEST_EXCESS = 100
 
 
 class Tuning(NamedTuple):
@@ -191,7 +192,9 @@ def _tune(ledger: Ledger, tuning: Tuning, rise: float, fall: float) -> None:
             row = ledger.broken.members[place]
             if rows[row, PER_UNIT]:
                 rows[row, WEIGHT] *= 1 + rise
-                is_saturated |= rows[row, WEIGHT] > tuning.most * rows[row, PER_UNIT]
+                # An excess far below the coefficients needs a weight to match, or it would cost nothing.
+                amount = min(FINEST_EXCESS * excess(rows, row, rows[row, LOAD]), 1 / rows[row, PER_UNIT])
+                is_saturated |= rows[row, WEIGHT] * amount > tuning.most
         if not is_saturated:
             return
         fall = 1.0
@@ -239,7 +242,7 @@ def anneal_problem(
             commit(layout, ledger, move, rise)
             if is_worth_keeping(record, cost, cost_of(ledger), work):
                 trade_values(ledger, move)
-                keep(record, ledger.values, cost)
+                keep(record, ledger.values, cost, beta)
                 trade_values(ledger, move)
         else:
             undo(ledger, move)

@@ -16,9 +16,13 @@ from ebm.kernels.moves.record import INFEASIBLE, Lists, Roster, enrol, strike, w
 
 MAX_CHANGES = 12
 """The most variables that one move sets."""
-LOAD, SHIFT, LOWER, UPPER, WEIGHT, PER_UNIT, IS_TOUCHED = range(7)
-"""The columns of `Ledger.rows`. A soft constraint has no `PER_UNIT`."""
+LOAD, SHIFT, LOWER, UPPER, WEIGHT, PER_UNIT, IS_TOUCHED, DRIFT = range(8)
+"""The columns of `Ledger.rows`. A soft constraint has no `PER_UNIT`.
+
+`DRIFT` bounds the rounding that builds up in a load as moves shift it, and is 0 where there is none.
+"""
 ROW_WIDTH = 8
+EPSILON = float(np.finfo(float).eps)
 OBJECTIVE, N_BROKEN, EXCESS = range(3)
 N_APPLIED, N_QUEUED, N_SHIFTED, N_TOUCHED, SPENT = range(5)
 
@@ -50,6 +54,9 @@ class Layout(NamedTuple):
     product_rows: Array
     """The constraint of each product, or -1 for the objective."""
     product_weights: Array
+    row_starts: Array
+    """The products are sorted by constraint, and include the linear terms. Each constraint's first one."""
+    exact_below: Array
 
 
 class Ledger(NamedTuple):
@@ -83,6 +90,12 @@ def excess(rows: Array, row: int, load: float) -> float:
 
 
 @inline
+def sum_rounding(size: Value, n_terms: Value, exact_below: Value) -> Value:
+    """The most by which rounding moves a sum of `n_terms` terms whose sizes add up to `size`."""
+    return (n_terms + 4) * EPSILON * size * (size >= exact_below)
+
+
+@inline
 def cost_of(ledger: Ledger) -> float:
     totals = ledger.totals
     return (
@@ -96,6 +109,18 @@ def _product(layout: Layout, x: Array, product: int) -> float:
     for entry in range(layout.factors.starts[product], layout.factors.starts[product + 1]):
         value *= x[layout.factors.items[entry]]
     return value
+
+
+@inline
+def _fresh_load(layout: Layout, ledger: Ledger, row: int) -> float:
+    """Sum a load from its terms, and put it on its bound if only rounding keeps it from there."""
+    load, size, n_active = 0.0, 0.0, 0
+    for product in range(layout.row_starts[row], layout.row_starts[row + 1]):
+        value = _product(layout, ledger.x, product)
+        load, size, n_active = load + value, size + abs(value), n_active + (value != 0)
+    if excess(ledger.rows, row, load) > sum_rounding(size, n_active, layout.exact_below[row]):
+        return load
+    return min(max(load, ledger.rows[row, LOWER]), ledger.rows[row, UPPER])
 
 
 @inline
@@ -115,24 +140,18 @@ def _book(ledger: Ledger, row: int, before: float, after: float) -> None:
 @kernel
 def refresh(layout: Layout, ledger: Ledger) -> None:
     """Work everything out from the features, which also clears the rounding that has built up."""
-    x, rows, couplings, columns = ledger.x, ledger.rows, layout.couplings, layout.columns
+    x, rows, couplings = ledger.x, ledger.rows, layout.couplings
     objective = layout.offset
     for row in range(len(rows)):
-        rows[row, LOAD] = 0.0
+        rows[row, LOAD] = _fresh_load(layout, ledger, row)
     for feature in range(x.size):
         field = layout.linear[feature]
         for entry in range(couplings.starts[feature], couplings.starts[feature + 1]):
             field += couplings.weights[entry] * x[couplings.items[entry]]
         ledger.fields[feature] = field
         objective += x[feature] * (field + layout.linear[feature]) / 2
-        for entry in range(columns.starts[feature], columns.starts[feature + 1]):
-            rows[columns.items[entry], LOAD] += columns.weights[entry] * x[feature]
-    for product in range(layout.product_rows.size):
-        value = _product(layout, x, product)
-        if layout.product_rows[product] < 0:
-            objective += value
-        else:
-            rows[layout.product_rows[product], LOAD] += value
+    for product in range(layout.row_starts[0]):
+        objective += _product(layout, x, product)
     ledger.totals[OBJECTIVE], ledger.totals[N_BROKEN], ledger.totals[EXCESS] = objective, 0.0, 0.0
     ledger.broken.size[0] = 0
     for row in range(len(rows)):
@@ -222,7 +241,11 @@ def commit(layout: Layout, ledger: Ledger, move: Move, rise: float) -> None:
     for place in range(move.counts[N_TOUCHED]):
         row = move.touched[place]
         before = excess(rows, row, rows[row, LOAD])
-        rows[row, LOAD] += rows[row, SHIFT]
+        load = rows[row, LOAD] + rows[row, SHIFT]
+        if min(abs(load - rows[row, LOWER]), abs(load - rows[row, UPPER])) < rows[row, DRIFT]:
+            load = _fresh_load(layout, ledger, row)
+            move.counts[SPENT] += 2 * (layout.row_starts[row + 1] - layout.row_starts[row])
+        rows[row, LOAD] = load
         _book(ledger, row, before, excess(rows, row, rows[row, LOAD]))
 
 

@@ -126,7 +126,7 @@ def anneal_packing(graph: Graph, packing: Packing, record: Record, beta: float, 
             continue
         cost = cost_of(graph, packing)
         if is_worth_keeping(record, cost, cost + rise, work):
-            keep(record, sets, cost)
+            keep(record, sets, cost, beta)
         if is_full and graph.aim == FEWEST_COLOURS and cost > max(graph.n_pinned_sets, record.goal, 1):
             _close_smallest_set(graph, packing)
             work += sets.size

@@ -71,12 +71,12 @@ def is_worth_keeping(record: Record, cost: float, next_cost: float, work: int) -
 
 
 @inline
-def keep(record: Record, state: Array, cost: float) -> None:
+def keep(record: Record, state: Array, cost: float, beta: float) -> None:
     """Put `state` in the place of the worst one, unless it is there already."""
     costs, slots, place = record.costs, record.slots, record.costs.size - 1
     record.clock[COPIED] += state.size
     for rank in range(place):
-        if abs(costs[rank] - cost) <= 1e-9 * (1 + abs(cost)):
+        if abs(costs[rank] - cost) <= 1e-9 * (1 / beta + abs(cost)):
             same = 0
             while same < state.size and record.states[slots[rank], same] == state[same]:
                 same += 1

@@ -67,13 +67,13 @@ def _exchange(trip: Trip, first: int, a: int, b: int, c: int) -> int:
 
 
 @inline
-def _keep(chart: Map, trip: Trip, record: Record) -> None:
+def _keep(chart: Map, trip: Trip, record: Record, beta: float) -> None:
     """Write the tour from city 0, in a fixed direction, so that one tour has one form."""
     cities, n, at = trip.cities, trip.cities.size, trip.positions[0]
     step = -1 if chart.is_symmetric and cities[_wrap(at - 1, n)] < cities[_wrap(at + 1, n)] else 1
     for position in range(n):
         trip.scratch[position], at = cities[at], _wrap(at + step, n)
-    keep(record, trip.scratch, trip.length[0])
+    keep(record, trip.scratch, trip.length[0], beta)
 
 
 @kernel
@@ -105,7 +105,7 @@ def anneal_tour(chart: Map, trip: Trip, record: Record, beta: float, until: int)
         if not accepts(key, draw + 5, rise, beta):
             continue
         if is_worth_keeping(record, trip.length[0], trip.length[0] + rise, work):
-            _keep(chart, trip, record)
+            _keep(chart, trip, record, beta)
         trip.length[0] += rise
         if is_two_opt:
             first, count = _wrap(at + 1, n) if step > 0 else positions[b], to_b
