@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ebm.graph.captures import digest_of_captures, version_of
 from ebm.graph.checks import Array, numeric
 from ebm.graph.terms import BuiltIn, central_differences, row_chunks
 from ebm.graph.units import Categorical, Unit, is_tabular
@@ -20,6 +21,8 @@ MAX_TABLE = 1 << 16
 """A function with more joint values than this is compiled rather than tabulated."""
 MAX_LEARNED_TABLE = 1 << 10
 """The same for a function with parameters, whose table is rebuilt whenever they change."""
+SMALL_TABLE = 64
+"""Up to this size, rebuilding a table is cheaper than finding out whether it is stale."""
 
 
 class FactorError(ValueError):
@@ -179,6 +182,9 @@ class Table(Tabular):
 class Function(Factor):
     """A factor given as ``function(x, w)``, or as ``function(x)`` if it has no parameters."""
 
+    _captures: bytes | None = None
+    """The digest of the variables that the function read at the last `refresh`."""
+
     def __init__(
         self,
         columns: ArrayLike,
@@ -221,25 +227,40 @@ class TabulatedFunction(Function, Tabular):
             self._memo = key, energies.reshape(self.shape)
         return self._memo[1]
 
+    def refresh(self) -> None:
+        captures = digest_of_captures(self.function) if math.prod(self.shape) > SMALL_TABLE else None
+        if captures is None or captures != self._captures:
+            self._captures, self._memo = captures, None
+
     def validate(self) -> None:
         super().validate()
+        self.refresh()
         _ = self.table
 
 
 class CompiledFunction(Function):
     """A function of many or of continuous units, which Numba compiles."""
 
+    @property
+    def current_function(self) -> Callable[..., float]:
+        """What to compile: another object whenever a variable that the function reads has changed."""
+        return version_of(self.function, self._captures)
+
+    def refresh(self) -> None:
+        self._captures = digest_of_captures(self.function)
+
     def evaluate(self, values: Array) -> Array:
         rows = np.array(values.reshape(-1, len(self.units)), dtype=self.dtype, order="C")
         energies = np.empty(len(rows))
         try:
-            _row_loop(self.function, self.takes_parameters)(rows, self.parameters.copy(), energies)
+            _row_loop(self.current_function, self.takes_parameters)(rows, self.parameters.copy(), energies)
         except Exception as error:
             raise FactorError(f"{self!r} failed under Numba, which must compile it: {error}") from error
         return self._checked(energies, rows).reshape(values.shape[:-1])
 
     def validate(self) -> None:
         super().validate()
+        self.refresh()
         probe = np.array([units.values[-1] if units.values else 0.5 for units in self.units])
         self.call(probe)
         self.evaluate(probe)

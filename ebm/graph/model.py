@@ -260,6 +260,10 @@ class Model(Displayed):
         for part in self.parts(BuiltIn):
             part.validate()
 
+    def _refresh(self) -> None:
+        for part in self.parts(Factor):
+            part.refresh()
+
     # Evaluation
 
     def features(self, states: Array) -> Array:
@@ -279,6 +283,7 @@ class Model(Displayed):
     def energy(self, states: ArrayLike | Mapping[Any, float]) -> Any:
         """The float64 energy of each row of `states`, or of one state (an array or a mapping)."""
         checked = as_states(self, states)
+        self._refresh()
         table = np.atleast_2d(checked)
         energies = np.empty(len(table))
         for rows in row_chunks(len(table), self.n_features):
@@ -293,6 +298,7 @@ class Model(Displayed):
         (a continuous unit's own energy aside).
         """
         checked = as_states(self, states)
+        self._refresh()
         x = self.features(np.atleast_2d(checked))
         fields = np.zeros_like(x)
         for part in self.parts(BuiltIn):

@@ -38,7 +38,7 @@ def coupling_matrix(model: Model, chosen: Array) -> sp.csr_array:
     return matrix + matrix.T
 
 
-def require_normalisable(model: Model, free: Array) -> None:
+def require_normalisable(model: Model, free: Array, beta: float = 1.0) -> None:
     """Refuse a model whose density has no finite integral over the Gaussian units in the mask `free`.
 
     Their precision matrix, ``diag(1 / variance) - W``, must be positive definite. A factor can
@@ -57,7 +57,8 @@ def require_normalisable(model: Model, free: Array) -> None:
     ray = _unconfined_direction(model, scale * ~touched)
     cause = "its Gaussian units' precision matrix, diag(1 / variance) - weights, is not positive definite"
     if ray is None and scale[touched].any():
-        ray = _escaping_ray(model, free, _rays(model, scale))
+        temperature = 1 / beta if 0 < beta < math.inf else 1.0
+        ray = _escaping_ray(model, free, _rays(model, scale) * temperature**0.5, temperature)
         cause = "with its factors, the energy does not grow as its Gaussian units move far out"
     if ray is not None:
         label = model.labels[model.unit_of[np.abs(ray).argmax()]]
@@ -102,7 +103,7 @@ def _rays(model: Model, scale: Array) -> Array:
     return np.concatenate([rays, np.negative(rays)])
 
 
-def _escaping_ray(model: Model, free: Array, rays: Array) -> Array | None:
+def _escaping_ray(model: Model, free: Array, rays: Array, temperature: float) -> Array | None:
     """A ray along which the energy fails to grow, from extreme and from random values of the rest."""
     rng, origins = np.random.default_rng(0), np.empty((4, model.n_units))
     for group in model.groups.values():
@@ -112,13 +113,13 @@ def _escaping_ray(model: Model, free: Array, rays: Array) -> Array | None:
     # The clamped values are unknown here, so a ray must escape at both their extremes.
     for held in origins[: 1 if free.all() else 2]:
         starts = model.features(np.where(free, origins, held))
-        escapes = np.any([_escapes(model, start, rays) for start in starts], axis=0)
+        escapes = np.any([_escapes(model, start, rays, temperature) for start in starts], axis=0)
         if not escapes.any():
             return None
     return rays[escapes.argmax()]
 
 
-def _escapes(model: Model, start: Array, rays: Array) -> Array:
+def _escapes(model: Model, start: Array, rays: Array, temperature: float) -> Array:
     # A sound function may overflow far out, as log(1 + exp(x)) does, so come closer until it works.
     for radius in 4.0 ** np.arange(10, 1, -1):
         try:
@@ -126,7 +127,7 @@ def _escapes(model: Model, start: Array, rays: Array) -> Array:
         except FactorError:
             continue
         # A density must fall faster than 1 / radius to have an integral.
-        return np.isfinite(far) & (far <= near + np.log(2))
+        return np.isfinite(far) & (far <= near + temperature * np.log(2))
     return np.zeros(len(rays), dtype=bool)
 
 

@@ -73,6 +73,9 @@ class BuiltIn(Term):
     def add_fields(self, x: Array, fields: Array) -> None:
         """Add the term's share of every feature's local field."""
 
+    def refresh(self) -> None:
+        """Forget whatever was computed from variables outside the model that have since changed."""
+
     def validate(self) -> None:
         """Refuse parameters that were edited, in place, into something meaningless."""
         require_finite(f"The parameters of {self!r}", self.parameters)

@@ -23,6 +23,6 @@ def require_model(model: Any) -> None:
 def require_distribution(model: Model, clamp: Array, beta: float) -> None:
     """Refuse a model that has no finite Z over the units which `clamp` leaves free in some row."""
     free = np.isnan(np.atleast_2d(clamp)).any(axis=0)
-    require_normalisable(model, free)
+    require_normalisable(model, free, beta)
     if beta == 0 and any(free[g.indices].any() for g in model.groups.values() if not g.units.values):
         raise ValueError("Continuous units have no distribution at beta = 0")

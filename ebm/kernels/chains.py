@@ -21,7 +21,8 @@ from ebm.kernels.factors import sum_tables
 from ebm.kernels.jit import Function
 from ebm.kernels.layout import ENERGY_ROWS, Buffers, Schedule, Units, padded
 from ebm.kernels.plan import Plan, Segments
-from ebm.kernels.rules import COLDEST, HOTTEST, Rule
+from ebm.kernels.precision import kernel_betas
+from ebm.kernels.rules import Rule
 from ebm.kernels.seeds import HOST, KEYS, SPAWNED, START, stream
 from ebm.kernels.updates import Variant
 
@@ -188,6 +189,9 @@ class Chains:
                 elif units.values is not None:
                     choice = (uniform[:, span] * np.float64(len(units.values))).astype(int)
                     states[rows, span] = np.take(units.values, choice)
+                elif group.variance is not None:
+                    deviations = np.sqrt(group.variance.parameters / (self.plan.beta or 1))
+                    states[rows, span] = deviations * (uniform[:, span] * 0.01 - 0.005)
                 else:
                     states[rows, span] = units.mean(uniform[:, span] * 0.01 - 0.005)
         self._set(states)
@@ -263,7 +267,7 @@ class Chains:
         n_rows, n_columns = table.shape
         width = 1 if n_columns == 1 else padded(self.n_chains, self.loop.lanes)
         flat = np.ones((n_rows, width), dtype=self.plan.precision.real)
-        flat[:, :n_columns] = np.minimum(np.maximum(table, HOTTEST), COLDEST)
+        flat[:, :n_columns] = kernel_betas(table, self.plan.precision.unit)
         # Training asks for the same betas at every step, and an upload would wait for the GPU each time.
         if (contents := flat.tobytes()) != self._betas[0]:
             self._betas = contents, self.plan.device.readable(flat.ravel())
@@ -274,9 +278,9 @@ class Chains:
     def energies(self) -> Array:
         """Each chain's energy, to the kernels' precision: the part of it that beta multiplies."""
         plan = self.plan
-        energies = self.loop.pairwise_energies(self) + plan.offset
+        energies = self.loop.pairwise_energies(self) * plan.precision.unit + plan.offset
         if plan.tabular:
-            energies += self.sum_by_rows(sum_tables)
+            energies += self.sum_by_rows(sum_tables) * plan.precision.unit
         own = not plan.is_anchored and not plan.is_discrete
         if own or plan.compiled:
             model, states = self.model, self.states

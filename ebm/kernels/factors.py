@@ -148,7 +148,7 @@ def callees_of(factors: list[CompiledFunction]) -> tuple[Callee, ...]:
     firsts = np.cumsum([0, *(factor.parameters.size for factor in factors)]).tolist()
     return tuple(
         Callee(
-            f.function,
+            f.current_function,
             f.takes_parameters,
             len(f.units),
             f.dtype,
@@ -220,7 +220,8 @@ def caller(callees: tuple[Callee, ...]) -> Function:
         store(values, 0, total + value)
         for use in range(gather(calls.start, row), gather(calls.start, row + 1)):
             for lane in range(lane_count(total)):
-                store(terms, lane, evaluate(calls, site, lane, use, row, gather(values, lane)))
+                term = evaluate(calls, site, lane, use, row, gather(values, lane))
+                store(terms, lane, term * wiring.inverse_unit)
             if not abs(lane_sum(load(terms, 0, total))) < math.inf:
                 _report(calls, use, terms, lane_count(total))
             total += load(terms, 0, total)

@@ -55,13 +55,18 @@ def entry(window: Window, row: int, column: int) -> int:
 
 
 class Wiring(NamedTuple):
-    """A model's parameters by row. A row's drive is ``anchor + beta * (bias + scale * sum)``."""
+    """A model's parameters by row. A row's drive is ``anchor + beta * (bias + scale * sum)``.
+
+    Biases, weights and tables are in the plan's unit of energy, and a sweep's beta is in its inverse.
+    """
 
     bias: Any
     anchor: Any
     """A bias that beta leaves alone. It shapes the distribution that AIS starts from."""
     anchored: Any
     """The fixed beta of the units' own energies, or 0 where they follow the sweep's."""
+    inverse_unit: Any
+    """Converts what is still in the model's terms: functions' values, and the beta of own energies."""
     variance: Any
     scale: Any
     weight: Any

@@ -60,7 +60,7 @@ class Plan:
         penalty: float = FORBIDDEN,
         storage: structure.Storage | None = None,
     ) -> None:
-        self.device, self.beta, self.penalty, self._model = device, beta, penalty, model
+        self.device, self.beta, self._model = device, beta, model
         self.options: dict[str, Any] = {"n_chains": n_chains, "clamped": clamped, "storage": storage}
         self.options.update(beta=beta, ends_cold=ends_cold, learning=learning, anchor=anchor, penalty=penalty)
         self.parcel: Parcel | None = None
@@ -76,7 +76,8 @@ class Plan:
         self.offset, self.state_dtype = model.offset, model.state_dtype
         self.is_discrete = set(kinds) <= {TWO_VALUED, CATEGORICAL}
         self.has_finite_values = all(group.units.values for group in model.groups.values())
-        self.precision = choose_precision(model, beta, whole_numbers=not learning, ends_cold=ends_cold)
+        self.precision = choose_precision(model, beta, learning=learning, ends_cold=ends_cold)
+        self.penalty = FORBIDDEN * self.precision.unit if penalty == FORBIDDEN else penalty
         self.narrowest_state = np.int8 if self.is_discrete and not learning else self.precision.weight
 
         found = (
@@ -92,7 +93,7 @@ class Plan:
             if self.storage == "sparse"
             else Dense(parts, self.row_of, self.sides)
         )
-        self._anchor = self.by_row(0.0 if anchor is None else anchor)
+        self._anchor = self.by_row(0.0 if anchor is None else anchor / self.precision.unit)
         self.wiring = self._wire()
         uses = sum(factor.columns.size * len(factor.units) for factor in (*self.tabular, *self.compiled))
         self.work = 2 * sum(part.n_pairs for part in parts) + UPDATE_WORK * (model.n_features + uses)
@@ -146,7 +147,7 @@ class Plan:
         return rows
 
     def _wire(self) -> Wiring:
-        upload, (real, _, scale), model = self.device.upload, self.precision, self._model
+        upload, (real, _, scale, unit), model = self.device.upload, self.precision, self._model
         variance = np.ones(model.n_features)
         for part in model.parts(Variance):
             variance[part.columns] = part.parameters
@@ -160,9 +161,10 @@ class Plan:
             events = np.zeros((len(self.compiled), 2), dtype=np.int32)
             calls = factors.Calls(*map(upload, (*uses, self._call_parameters(), events)))
         return Wiring(
-            bias=upload(self.by_row(biases(model)) - self._anchor),
-            anchor=upload(real(self.beta) * self._anchor),
+            bias=upload(self.by_row(biases(model) / unit) - self._anchor),
+            anchor=upload(real(self.beta * unit) * self._anchor),
             anchored=real(self.beta * self.is_anchored),
+            inverse_unit=real(1 / unit),
             variance=upload(self.by_row(variance, fill=1.0)),
             scale=real(scale),
             weight=upload(self._packed_weights()),
@@ -174,14 +176,17 @@ class Plan:
         )
 
     def _packed_weights(self) -> Array:
-        _, dtype, scale = self.precision
+        _, dtype, scale, unit = self.precision
         values = [part.parameters for part in self._model.parts(Couplings)]
+        if unit != 1:
+            values = [own / unit for own in values]
         return self.weights.pack(
             [np.rint(own / scale) for own in values] if dtype is np.int16 else values, dtype
         )
 
     def _table_energies(self) -> Array:
-        return factors.table_energies(self.tabular, self.penalty).astype(self.precision.real)
+        energies = factors.table_energies(self.tabular, self.penalty) / self.precision.unit
+        return energies.astype(self.precision.real)
 
     def _call_parameters(self) -> Array:
         return np.concatenate([factor.parameters for factor in self.compiled])

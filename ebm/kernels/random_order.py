@@ -15,8 +15,9 @@ from ebm.kernels.device import Device
 from ebm.kernels.jit import Function, inline
 from ebm.kernels.noise import subkey, word
 from ebm.kernels.pacing import Pacer
+from ebm.kernels.precision import energy_unit, kernel_betas
 from ebm.kernels.primitives import cast
-from ebm.kernels.rules import COLDEST, HOTTEST, Rule
+from ebm.kernels.rules import Rule
 
 UPDATE_WORK = 400
 """One scalar update, in multiplications of vector code."""
@@ -59,8 +60,9 @@ def sweep_in_random_order(
 ) -> Array:
     """Where chains that start at `spins` (n_chains, n_units) end, after n_units updates at each beta."""
     upper = couplings(model)
-    weights = (upper + upper.T).tocsr()
-    fields = (weights @ spins.T).T.reshape(spins.shape) + biases(model)
+    unit = energy_unit(model, float(betas.max(where=np.isfinite(betas), initial=0.0)))
+    weights = (upper + upper.T).tocsr() / unit
+    fields = (weights @ spins.T).T.reshape(spins.shape) + biases(model) / unit
     keys = np.random.default_rng(seed).integers(1 << 32, size=(len(spins), 2), dtype=uint32)
     wiring = weights.indptr.astype(np.int64), weights.indices.astype(uint32), weights.data
     arrays = _Arrays(*map(device.upload, (*wiring, spins.astype(int8), fields, keys)))
@@ -70,6 +72,6 @@ def sweep_in_random_order(
         device.for_each(_sweeper(rule), range(first, stop), 1, arrays, some_betas, first_sweep)
 
     for sweeps in Pacer(device, work).steps(len(betas)):
-        some = device.upload(np.clip(betas[sweeps], HOTTEST, COLDEST))
+        some = device.upload(kernel_betas(betas[sweeps], unit))
         device.in_parts(functools.partial(run, some, sweeps.start), len(spins), work * len(some))
     return device.download(arrays.spins)

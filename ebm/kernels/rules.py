@@ -15,7 +15,7 @@ from ebm.kernels.noise import LN_2, ZERO, exponential, logistic, sigmoid
 from ebm.kernels.primitives import cast, where
 
 HOTTEST, COLDEST = 1e-20, 1e19
-"""Kernels see beta clipped to this range, so that no product of 0 and infinity arises."""
+"""Beta times the unit of energy is clipped to this range, so that no product of 0 and infinity arises."""
 FORBIDDEN = 1e30
 """Stands for an infinite energy. It outweighs any noise even at the hottest beta."""
 

@@ -209,7 +209,7 @@ def _categorical(variant: Variant, steps: _Steps) -> Function:
 @inline
 def _stiffness(wiring: Wiring, beta: Value) -> Value:
     """What multiplies a unit's own energy."""
-    return wiring.anchored + cast(wiring.anchored == 0, wiring.bias.dtype) * beta
+    return wiring.anchored + cast(wiring.anchored == 0, wiring.bias.dtype) * wiring.inverse_unit * beta
 
 
 def _gaussian(variant: Variant, steps: _Steps) -> Function:

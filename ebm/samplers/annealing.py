@@ -18,6 +18,7 @@ from ebm.samplers.temperatures import default_beta_range
 
 DEFAULT_SWEEPS = 1000
 MAX_DESCENT = 10
+HUGE = 1e150
 SHAPES = {
     "geometric": lambda hot, cold, done: hot * (cold / hot) ** done,
     "linear": lambda hot, cold, done: hot + (cold - hot) * done,
@@ -125,7 +126,8 @@ class SimulatedAnnealing:
                 if (factors == 1).all():
                     advance(self.sampler, chains, own)
                 else:
-                    self.sampler.advance(chains, np.minimum(own, 1e300)[:, None] * np.minimum(factors, 1e7))
+                    # With finite stand-ins for infinity, a product with zero is zero.
+                    self.sampler.advance(chains, np.outer(np.minimum(own, HUGE), np.minimum(factors, HUGE)))
 
 
 def _checked(betas: Array) -> Array:

@@ -19,6 +19,7 @@ from ebm.kernels.chains import Chains
 from ebm.kernels.device import Device
 from ebm.kernels.pacing import Pacer
 from ebm.kernels.plan import Plan
+from ebm.kernels.precision import energy_unit
 from ebm.kernels.rules import GIBBS
 from ebm.kernels.seeds import stream
 
@@ -70,7 +71,7 @@ class Path:
         penalty: float,
     ) -> None:
         self.model, self.rows, self.n_chains = model, rows, n_chains
-        self.beta, self.anchor, self.penalty = max(beta, HOTTEST), anchor, penalty
+        self.beta, self.anchor, self.penalty = max(beta, HOTTEST / energy_unit(model, beta)), anchor, penalty
         self.is_free = np.asarray(np.isnan(rows).any(axis=0))
         step = max(1, BATCH_ENTRIES // (n_chains * model.n_features))
         self.batches = [slice(first, first + step) for first in range(0, len(rows), step)]
