@@ -10,9 +10,9 @@ import scipy.sparse as sp
 
 from ebm.applications.application import Application, learned, plain
 from ebm.graph.checks import Array, non_negative, numeric, whole_number
-from ebm.graph.states import is_frame
+from ebm.graph.labels import Axis, columns_of, is_frame, rows_like, stack_rows
 from ebm.graph.terms import row_chunks
-from ebm.graph.units import Binary, Categorical, Gaussian
+from ebm.graph.units import Binary, Categorical, Gaussian, Spin, Unit
 from ebm.inference.conditionals import marginals
 from ebm.learning.defaults import FEATURE_DECAY
 from ebm.learning.fit import fit
@@ -30,7 +30,7 @@ class Classifier(Application):
 
     "generative" raises ``log p(label, inputs)``, "discriminative" raises ``log p(label | inputs)``,
     and "hybrid" the second plus `generative` times the first. Inputs that all lie from 0 to 1 get
-    binary units, and any others Gaussian ones.
+    binary units, those of -1 and 1 spins, and any others Gaussian ones.
 
     >>> inputs = [[0, 0], [0, 1], [1, 0], [1, 1]]
     >>> Classifier(8).fit(inputs, ["same", "other", "other", "same"], epochs=300, seed=0).predict(inputs)
@@ -56,7 +56,8 @@ class Classifier(Application):
         """Train a new model. A label of None or NaN is missing. `options` go to `ebm.fit`."""
         import pandas as pd
 
-        x = _as_inputs(inputs)
+        inputs = stack_rows(inputs)
+        x, labels = _as_inputs(inputs), rows_like(labels, inputs)
         if np.shape(labels) != x.shape[:1]:
             raise ValueError(
                 f"labels must have an entry for each of {x.shape[0]:,} rows, not {np.shape(labels)}"
@@ -64,9 +65,7 @@ class Classifier(Application):
         codes, classes = pd.factorize(pd.Series(labels), sort=True)
         if len(classes) < 2:
             raise ValueError(f"labels must have two classes or more, not {list(classes)}")
-        values = x.data if sp.issparse(x) else x
-        is_binary = not ((values < 0) | (values > 1)).any()
-        model = RBM(x.shape[1], self.n_hidden, Binary() if is_binary else Gaussian())
+        model = RBM(x.shape[1], self.n_hidden, _units_for(x))
         model.connect(model.add_units(LABEL, [LABEL], Categorical(len(classes))), model.groups["h"])
         targets = np.where(codes < 0, np.nan, codes).astype(np.float32)
         rows = sp.hstack([x, targets[:, None]], format="csr") if sp.issparse(x) else with_labels(x, targets)
@@ -85,8 +84,9 @@ class Classifier(Application):
 
     def predict_proba(self, inputs: Any, *, n_threads: int | None = None, device: str = "cpu") -> Array:
         """The exact ``p(label | inputs)``: (n_rows, n_classes). A NaN input is summed out, by `marginals`."""
-        model, x = self.model, _as_inputs(inputs, self.columns)
-        if x.shape[1] != (n_inputs := len(model.groups["v"])):
+        model, n_inputs = self.model, len(self.model.groups["v"])
+        x = _as_inputs(columns_of("inputs", inputs, Axis.of_size(n_inputs, self.columns)))
+        if x.shape[1] != n_inputs:
             raise ValueError(
                 f"inputs must have the {n_inputs:,} columns of the training data, not {x.shape[1]:,}"
             )
@@ -111,11 +111,17 @@ class Classifier(Application):
         return pd.Series(self.classes).to_numpy()[best]
 
 
-def _as_inputs(inputs: Any, columns: tuple[Any, ...] | None = None) -> Any:
-    if columns and is_frame(inputs):
-        if absent := [name for name in columns if name not in inputs.columns]:
-            raise ValueError(f"inputs has no column {absent[0]!r}")
-        inputs = inputs[list(columns)]
+def _units_for(x: Any) -> Unit:
+    values = x.data if sp.issparse(x) else x
+    if not ((values < 0) | (values > 1)).any():
+        return Binary()
+    is_spin = not sp.issparse(x) and (Spin().allows(values) | np.isnan(values)).all()
+    return Spin() if is_spin else Gaussian()
+
+
+def _as_inputs(inputs: Any) -> Any:
+    if is_frame(inputs):
+        inputs = columns_of("inputs", inputs, Axis(list(inputs.columns)))
     x = sp.csr_array(inputs) if sp.issparse(inputs) else numeric("inputs", inputs)
     if x.ndim != 2 or 0 in x.shape:
         raise ValueError(f"inputs must have shape (n_rows, n_columns), not {x.shape}")

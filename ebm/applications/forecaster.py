@@ -12,8 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ebm.applications.application import Application, learned, plain
 from ebm.graph.checks import Array, numeric, whole_number
+from ebm.graph.labels import Axis, align, columns_of, is_frame
 from ebm.graph.model import Model
-from ebm.graph.states import is_frame
 from ebm.graph.terms import row_chunks
 from ebm.graph.units import Gaussian
 from ebm.inference.sampling import sample
@@ -111,7 +111,7 @@ class Forecaster(Application):
         n_threads: int | None = None,
         device: str = "cpu",
     ) -> Array:
-        """Random continuations of `series`: (n_paths, n_steps, n_variables), the last axis as in `series`."""
+        """Random continuations of `series`: (n_paths, n_steps, n_variables), in the column order of `fit`."""
         n_steps, n_paths = whole_number("n_steps", n_steps), whole_number("n_paths", n_paths)
         recent, seed = self._standardised(series)[-self.order :], resolve_seed(seed)
         if len(recent) < self.order or np.isnan(recent).any():
@@ -168,11 +168,7 @@ class Forecaster(Application):
         return self._linear(past)[:, None] + self.spread * states[..., groups["present"].indices]
 
     def _standardised(self, series: Any) -> Array:
-        if self.columns and is_frame(series):
-            if absent := [name for name in self.columns if name not in series.columns]:
-                raise ValueError(f"series has no column {absent[0]!r}")
-            series = series[list(self.columns)]
-        values = _as_series(series)
+        values = _as_series(columns_of("series", series, Axis.of_size(len(self.mean), self.columns)))
         if values.shape[1] != len(self.mean):
             raise ValueError(f"series must have {len(self.mean):,} variables, not {values.shape[1]:,}")
         return (values - self.mean) / self.scale
@@ -181,7 +177,7 @@ class Forecaster(Application):
 def _as_series(series: Any) -> Array:
     if is_frame(series) and (other := list(series.select_dtypes(exclude=["number", "bool"]).columns)):
         raise ValueError(f"The column {other[0]!r} of series does not hold numbers; make dates the index")
-    values = numeric("series", series).astype(np.float64)
+    values = numeric("series", align("series", series)).astype(np.float64)
     if values.ndim not in (1, 2) or not values.size or np.isinf(values).any():
         raise ValueError(
             f"series must be finite or NaN, of shape (n_steps, n_variables); it has {values.shape}"

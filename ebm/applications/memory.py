@@ -11,6 +11,8 @@ import numpy as np
 
 from ebm.applications.application import Application, learned
 from ebm.graph.checks import Array, numeric, whole_number
+from ebm.graph.group import Group
+from ebm.graph.labels import align, columns_of, is_frame, names_in, rows_like, stack_rows
 from ebm.graph.model import Model
 from ebm.graph.states import as_data, with_hidden
 from ebm.graph.terms import row_chunks
@@ -50,8 +52,9 @@ class AssociativeMemory(Application):
 
     def fit(self, patterns: Any, **options: Any) -> Self:
         """Store `patterns` in a new model, and warn of any that do not hold. `options` go to `ebm.fit`."""
-        rows = _as_patterns("patterns", patterns)
+        rows, names = _as_patterns("patterns", patterns)
         model = BoltzmannMachine(rows.shape[1], self.n_hidden, _units_of(rows))
+        model.data_columns = names
         defaults: dict[str, Any] = (
             {} if self.n_hidden else {"sampler": PseudoLikelihood(), "epochs": 200, "weight_decay": 0.01}
         )
@@ -63,15 +66,17 @@ class AssociativeMemory(Application):
         self, patterns: Any, *, seed: int | None = None, n_threads: int | None = None, device: str = "cpu"
     ) -> Array:
         """Fill in the NaNs of one pattern, or of each of many, from the lowest energy that a search finds."""
-        states = _lowest(self.model, np.atleast_2d(patterns), seed=seed, n_threads=n_threads, device=device)
-        return states[:, ~self.model.hidden].reshape(np.shape(patterns))
+        cues = _in_order("patterns", patterns, self.model.groups["v"])
+        states = _lowest(self.model, np.atleast_2d(cues), seed=seed, n_threads=n_threads, device=device)
+        return states[:, ~self.model.hidden].reshape(cues.shape)
 
     def recall(
         self, patterns: Any, *, seed: int | None = None, n_threads: int | None = None, device: str = "cpu"
     ) -> Array:
         """As `complete`, and then let every unit run downhill, which also mends wrong values."""
         place: dict[str, Any] = {"seed": seed, "n_threads": n_threads, "device": device}
-        states = _lowest(self.model, np.atleast_2d(patterns), **place)
+        cues = _in_order("patterns", patterns, self.model.groups["v"])
+        states = _lowest(self.model, np.atleast_2d(cues), **place)
         descent: dict[str, Any] = {
             "sampler": Gibbs(),
             "beta": math.inf,
@@ -80,7 +85,7 @@ class AssociativeMemory(Application):
             "thin": 1,
         }
         states = sample(self.model, len(states), n_chains=len(states), **descent | place).states
-        return states[:, ~self.model.hidden].reshape(np.shape(patterns))
+        return states[:, ~self.model.hidden].reshape(cues.shape)
 
 
 @dataclass(eq=False)
@@ -105,12 +110,14 @@ class Associator(Application):
 
     def fit(self, inputs: Any, outputs: Any, **options: Any) -> Self:
         """Train a new model, and warn of any pairs that do not hold. `options` go to `ebm.fit`."""
-        x, y = _as_patterns("inputs", inputs), _as_patterns("outputs", outputs)
+        x, names = _as_patterns("inputs", inputs)
+        y, _ = _as_patterns("outputs", rows_like(outputs, inputs))
         if len(x) != len(y):
             raise ValueError(f"There are {len(x):,} rows of inputs, but {len(y):,} of outputs")
         model = Model()
         given, wanted = (model.add_units(n, p.shape[1], _units_of(p)) for n, p in (("in", x), ("out", y)))
         hidden = model.add_units("h", self.n_hidden, hidden=True)
+        model.data_columns = names and (*names, *wanted)
         for pair in [
             (given, hidden),
             (wanted, hidden),
@@ -128,20 +135,28 @@ class Associator(Application):
         self, inputs: Any, *, seed: int | None = None, n_threads: int | None = None, device: str = "cpu"
     ) -> Array:
         """The output of lowest energy for each row of `inputs`, in which NaN is an unknown value."""
-        x, (given, wanted, _) = numeric("inputs", inputs), self.model.groups.values()
+        given, wanted, _ = self.model.groups.values()
+        x = _in_order("inputs", inputs, given)
         if x.ndim != 2 or x.shape[1] != len(given):
             raise ValueError(f"inputs must have shape (n_rows, {len(given)}), not {x.shape}")
         rows = np.c_[x, np.full((len(x), len(wanted)), np.nan)]
         return _lowest(self.model, rows, seed=seed, n_threads=n_threads, device=device)[:, wanted.indices]
 
 
-def _as_patterns(name: str, patterns: Any) -> Array:
+def _in_order(name: str, patterns: Any, group: Group) -> Array:
+    """One pattern or many, in the order of `group`. A label that one pattern lacks is an unknown value."""
+    return numeric(name, align(name, columns_of(name, patterns, group.axis), group.axis, fill=np.nan))
+
+
+def _as_patterns(name: str, patterns: Any) -> tuple[Array, tuple[Any, ...] | None]:
+    """The rows, and the names of their columns."""
+    patterns = stack_rows(patterns)
     rows = numeric(name, patterns)
     if rows.ndim != 2 or not rows.size:
         raise ValueError(f"{name} must have shape (n_patterns, n_units), not {rows.shape}")
     if not _units_of(rows).allows(rows).all():
         raise ValueError(f"{name} must hold 0 and 1, or -1 and 1, not {np.unique(rows)[:5].tolist()}")
-    return rows
+    return rows, names_in(patterns.columns) if is_frame(patterns) else None
 
 
 def _units_of(rows: Array) -> Unit:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +10,15 @@ import scipy.sparse as sp
 
 from ebm.applications.application import plain
 from ebm.graph.checks import Array
-from ebm.graph.states import is_frame
+from ebm.graph.labels import is_default, is_frame, is_series
 
-COLUMNS = ["user", "item", "rating"]
+ROLES = {
+    "user": ("user", "customer", "member", "reviewer"),
+    "item": ("item", "movie", "film", "product", "book", "song"),
+    "rating": ("rating", "stars", "score", "like", "liked"),
+}
+"""The names by which a column is known, whatever its case, and with or without "id"."""
+TIME = re.compile(r"time|date|stamp|_at$|^ts$", re.IGNORECASE)
 
 
 class Table(NamedTuple):
@@ -21,22 +28,22 @@ class Table(NamedTuple):
 
 
 def as_table(table: Any, *, with_ratings: bool = True) -> Table:
-    """The columns "user", "item" and "rating", or else the first three. With two, every rating is 1."""
+    """The user, the item and the rating, by name or in that order. With two columns, every rating is 1."""
     import pandas as pd
 
     if isinstance(table, str) or not np.iterable(table):
         raise TypeError(f"Ratings come as a DataFrame, or as rows of (user, item, rating), not {table!r}")
+    if is_series(table) and table.index.nlevels == 2:
+        table = table.reset_index()
     frame: Any = table if is_frame(table) else pd.DataFrame(table)
-    if {"user", "item"} <= set(frame.columns):
-        ratings = ["rating"] if "rating" in frame.columns else frame.columns.drop(COLUMNS[:2])[:1]
-        frame = frame[[*COLUMNS[:2], *ratings]]
     if frame.shape[1] < 2 or frame.empty:
         raise ValueError(
             f"The table needs rows of (user, item) or (user, item, rating); its shape is {frame.shape}"
         )
+    frame = frame.iloc[:, _positions_of(list(ROLES)[: min(frame.shape[1], 3 if with_ratings else 2)], frame)]
     if (is_nameless := frame.iloc[:, :2].isna().any(axis=1).to_numpy()).any():
         raise ValueError(f"Row {is_nameless.argmax():,} of the table has no user or no item")
-    given = frame.iloc[:, 2] if with_ratings and frame.shape[1] > 2 else pd.Series(1.0, frame.index)
+    given = frame.iloc[:, 2] if frame.shape[1] > 2 else pd.Series(1.0, frame.index)
     values = pd.to_numeric(given, errors="coerce").to_numpy(np.float64, na_value=np.nan)
     if (is_wrong := ~np.isfinite(values) & given.notna().to_numpy()).any():
         row = int(is_wrong.argmax())
@@ -44,6 +51,44 @@ def as_table(table: Any, *, with_ratings: bool = True) -> Table:
             f"Row {row:,} of the table has the rating {given.iloc[row]!r}, which is not a number"
         )
     return Table(frame.iloc[:, 0].to_numpy(), frame.iloc[:, 1].to_numpy(), values)
+
+
+def _positions_of(roles: list[str], frame: Any) -> list[int]:
+    """The column of each role. Order decides only where no name speaks against it."""
+    if is_default(frame.columns):
+        return list(range(len(roles)))
+    names = [re.sub(r"[^a-z]|id$", "", str(name).lower()) for name in frame.columns]
+    candidates = {}
+    for role, synonyms in ROLES.items():
+        exact = [place for place, name in enumerate(frame.columns) if name == role]
+        candidates[role] = exact or [place for place, name in enumerate(names) if name in synonyms]
+    others = [
+        place
+        for place, (name, dtype) in enumerate(frame.dtypes.items())
+        if not (
+            TIME.search(str(name)) or dtype.kind in "mM" or any(place in own for own in candidates.values())
+        )
+    ]
+    unknown = [role for role in roles if not candidates[role]]
+    if len(unknown) == len(others) == 1:
+        candidates[unknown[0]] = others
+    elif "rating" not in unknown or len(others) == len(unknown):
+        in_order = {role: [place] for place, role in enumerate(roles)}
+        if all(
+            in_order[role] == candidates[role] or (role in unknown and in_order[role][0] in others)
+            for role in roles
+        ):
+            candidates = in_order
+    if unclear := [role for role in roles if len(candidates[role]) != 1]:
+        raise ValueError(
+            f"Which of the columns {list(frame.columns)} holds the {unclear[0]}? Name it {unclear[0]!r}"
+            + (
+                ", or pass the user and the item alone if every row is a like"
+                if unclear == ["rating"]
+                else ""
+            )
+        )
+    return [candidates[role][0] for role in roles]
 
 
 def distinct(names: Array) -> tuple[Any, ...]:

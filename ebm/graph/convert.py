@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from ebm.graph import wiring
 from ebm.graph.checks import Array, finite_copy, numeric, require_finite
 from ebm.graph.factors import Factor
+from ebm.graph.labels import align, as_mapping, is_series, square
 from ebm.graph.terms import Bias, Block, Couplings, Edges, upper_tiles
 from ebm.graph.units import Gaussian, TwoValued, Unit
 
@@ -45,10 +46,11 @@ def _upper_triangle(first: Array, second: Array, values: Array, n: int) -> sp.co
 def from_costs(model: Model, units: TwoValued, linear: Any, quadratic: Any) -> Model:
     """Fill an empty model so that its energy is the cost. A QUBO has no `linear` part."""
     name = "Q" if linear is None else "J"
+    names, quadratic = square(name, as_mapping(name, quadratic))
     matrix = _full_matrix(name, quadratic)
-    labels, costs, (first, second, values) = _coefficients(
-        name, linear, quadratic if matrix is None else sp.diags_array(np.diagonal(quadratic), dtype=float)
-    )
+    if matrix is not None:
+        quadratic = sp.diags_array(np.diagonal(quadratic), dtype=float)
+    labels, costs, (first, second, values) = _coefficients(name, names, linear, quadratic)
     diagonal = first == second
     if linear is None:
         costs = np.bincount(first[diagonal], values[diagonal], len(labels))
@@ -84,19 +86,25 @@ def _full_matrix(name: str, quadratic: Any) -> Array | None:
     return costs
 
 
-def _coefficients(name: str, linear: Any, quadratic: Any) -> tuple[Any, Array, tuple[Array, Array, Array]]:
-    """The labels, the linear costs and the quadratic entries, from dicts, arrays or a mix."""
+def _coefficients(
+    name: str, names: Sequence[Hashable] | None, linear: Any, quadratic: Any
+) -> tuple[Any, Array, tuple[Array, Array, Array]]:
+    """The labels, the linear costs and the quadratic entries. `names` are those of a matrix's rows."""
     if not isinstance(quadratic, Mapping):
         matrix = sp.coo_array(quadratic if sp.issparse(quadratic) else _square(name, quadratic))
         n = _square(name, matrix).shape[0]
         stored = (matrix.row != matrix.col) | (matrix.data != 0)
         entries = matrix.row[stored], matrix.col[stored], finite_copy(name, matrix.data[stored])
-        if isinstance(linear, Mapping):
-            if strangers := linear.keys() - range(n):
-                raise ValueError(f"h names {strangers.pop()!r}, but J is a matrix over 0 to {n - 1}")
-            linear = [linear.get(unit, 0.0) for unit in range(n)]
-        return range(n), finite_copy("h", 0.0 if linear is None else linear, (n,)), entries
+        is_named = is_series(linear) and not set(linear.index) <= set(range(n))
+        if names is None and is_named and len(linear) == n:
+            # Only h has labels, so they name the rows of the matrix in order.
+            names = tuple(linear.index)
+        if names is None and isinstance(linear, Mapping) and (strangers := linear.keys() - range(n)):
+            raise ValueError(f"h names {strangers.pop()!r}, but J is a matrix over 0 to {n - 1}")
+        linear = 0.0 if linear is None else align("h", linear, names or range(n), fill=0.0)
+        return names or range(n), finite_copy("h", linear, (n,)), entries
 
+    linear = as_mapping("h", linear)
     if not isinstance(linear, Mapping):
         linear = {} if linear is None else dict(enumerate(np.atleast_1d(numeric("h", linear))))
     index = {label: unit for unit, label in enumerate(linear)}

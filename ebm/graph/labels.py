@@ -7,11 +7,13 @@ be meant: it is pandas' default 0, 1, 2, ..., or what it is matched to has no na
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ebm.graph.checks import Array, numeric
+from ebm.graph.terms import as_slice
 
 ABSENT = -1
 
@@ -26,8 +28,9 @@ class Axis(NamedTuple):
     """A second name for each entry: the column that a unit was fitted to."""
 
     @classmethod
-    def of_size(cls, size: int) -> Axis:
-        return cls(range(size), is_named=False)
+    def of_size(cls, size: int, columns: Sequence[Hashable] | None = None) -> Axis:
+        """Entries that have no names, or only those of the `columns` that they were fitted to."""
+        return cls(columns or range(size), is_named=False, aliases=columns)
 
 
 # Both ask by attribute, since importing pandas takes longer than a small solve.
@@ -72,14 +75,16 @@ def stack_rows(values: Any) -> Any:
 
 def numbers_in(name: str, values: Any) -> Array:
     """The values of a Series or DataFrame in its own order, with NaN for every kind of missing value."""
-    if is_series(values):
-        is_plain = isinstance(values.dtype, np.dtype) and values.dtype != object
-        return numeric(name, values if is_plain else values.to_numpy(dtype=object, na_value=np.nan))
-    for column, dtype in values.dtypes.items():
-        if dtype.kind not in "biuf":
+    for position, dtype in enumerate(values.dtypes) if is_frame(values) else ():
+        if dtype.kind not in "biuf" and not _holds_numbers(values.iloc[:, position]):
+            column = values.columns[position]
             raise ValueError(f"The column {column!r} of {name} holds {dtype} values, not numbers")
     array = values.to_numpy()
-    return values.to_numpy(dtype=np.float64, na_value=np.nan) if array.dtype == object else array
+    return numeric(name, np.where(values.isna(), np.nan, array) if array.dtype == object else array)
+
+
+def _holds_numbers(column: Any) -> bool:
+    return all(isinstance(value, Number | np.bool_) for value in column.dropna())
 
 
 def places(name: str, labels: Iterable[Hashable]) -> dict[Hashable, int]:
@@ -185,16 +190,24 @@ def rows_like(values: Any, other: Any) -> Any:
     return values
 
 
-def select_columns(name: str, frame: Any, axis: Axis) -> Array:
+def columns_of(name: str, table: Any, axis: Axis) -> Any:
+    """The columns of a DataFrame that `axis` names, as an array. Anything else is returned as it is."""
+    table = stack_rows(table)
+    if not is_frame(table):
+        return table
+    return numbers_in(name, table.iloc[:, as_slice(column_positions(name, table, axis))])
+
+
+def column_positions(name: str, frame: Any, axis: Axis) -> Array:
     """Where a table of data holds each entry of `axis`. It may have other columns too."""
     if frame.columns.has_duplicates:
         raise ValueError(f"Two columns are named {frame.columns[frame.columns.duplicated()][0]!r}")
     names, given = axis.aliases or axis.labels, list(frame.columns)
     positions = match(name, given, axis, extra=True)
-    if axis.is_named or axis.aliases:
+    if axis.is_named and in_order(given, axis) is not None:
         # Data that has lost its header may well have lost its order.
-        positions = positions if in_order(given, axis) is None else np.full(len(names), ABSENT)
-    elif (positions == ABSENT).all():
+        positions = np.full(len(names), ABSENT)
+    elif (positions == ABSENT).all() and not (axis.is_named or axis.aliases):
         return np.arange(len(given))  # The caller refuses its width.
     if (positions == ABSENT).any():
         raise ValueError(f"{name} has no column {names[positions.argmin()]!r}; its columns begin {given[:5]}")

@@ -60,8 +60,8 @@ class Model(Displayed):
         """Unit i has the features from ``starts[i]`` up to ``starts[i + 1]``."""
         self.group_of: Array = np.zeros(0, dtype=np.int32)
         """The position in `groups` of each unit's group."""
-        self.data_columns: tuple[Hashable, ...] | None = None
-        """The column names of the DataFrame that unlabelled visible units were fitted to."""
+        self._data_columns: tuple[Hashable, ...] | None = None
+        self._alias_index: dict[Hashable, int] = {}
         self._index: dict[Hashable, int] | None = None
 
     # Building
@@ -187,13 +187,15 @@ class Model(Displayed):
         if not isinstance(term, Term):
             raise TypeError(f"A term must be a subclass of ebm.Term, not {term!r}")
         wiring.check_parts(self, term)
+        wiring.label_block(self, term)
         self.terms.append(term)
         return term
 
     def copy(self) -> Self:
         """A model with the same labels and its own parameters."""
         # Labels may compare by identity, so they are shared rather than copied.
-        shared = [*self.groups, *(group.own_labels for group in self.groups.values()), self.data_columns]
+        shared: list[Any] = [*self.groups, self._data_columns, self._alias_index]
+        shared += [names for group in self.groups.values() for names in (group.own_labels, group.aliases)]
         memo: dict[int, Any] = {id(item): item for item in shared}
         if self._index is not None:
             memo[id(self._index)] = None
@@ -217,6 +219,23 @@ class Model(Displayed):
             return labels
         order = np.concatenate([group.indices for group in self.groups.values()]).argsort()
         return [labels[position] for position in order]
+
+    @property
+    def data_columns(self) -> tuple[Hashable, ...] | None:
+        """The column names of the DataFrame that unlabelled visible units were fitted to.
+
+        Each serves as a second label of its unit.
+        """
+        return self._data_columns
+
+    @data_columns.setter
+    def data_columns(self, names: tuple[Hashable, ...] | None) -> None:
+        name_of = dict(zip(np.flatnonzero(~self.hidden).tolist(), names or (), strict=False))
+        self._data_columns = names
+        self._alias_index = {name: unit for unit, name in reversed(name_of.items())}
+        for group in self.groups.values():
+            units = group.indices.tolist()
+            group.aliases = tuple(map(name_of.get, units)) if name_of.keys() >= set(units) else None
 
     @property
     def hidden(self) -> Array:
@@ -243,9 +262,9 @@ class Model(Displayed):
     def index(self, label: Hashable) -> int:
         """The column of states that holds the unit with this label."""
         try:
-            return self._label_index()[label]
+            return self._alias_index[label] if label in self._alias_index else self._label_index()[label]
         except (KeyError, TypeError):
-            examples = ", ".join(map(repr, self.labels[:3]))
+            examples = ", ".join(map(repr, (self._data_columns or self.labels)[:3]))
             raise ValueError(f"No unit has the label {label!r}; the labels begin {examples}") from None
 
     def parts(self, kind: type[Part]) -> list[Part]:
@@ -327,12 +346,12 @@ class Model(Displayed):
 
     @staticmethod
     def from_ising(h: Any, J: Any, offset: float = 0.0) -> Model:
-        """Spins whose energy is ``h.s + sum J_ij s_i s_j + offset``; dicts, arrays or scipy.sparse."""
+        """Spins whose energy is ``h.s + sum J_ij s_i s_j + offset``; dicts, arrays, pandas or sparse."""
         return convert.from_costs(Model(offset), Spin(), h, J)
 
     @staticmethod
     def from_qubo(Q: Any, offset: float = 0.0) -> Model:
-        """Binary units whose energy is ``x'Qx + offset``; a dict, an array or scipy.sparse."""
+        """Binary units whose energy is ``x'Qx + offset``; a dict, an array, pandas or scipy.sparse."""
         return convert.from_costs(Model(offset), Binary(), None, Q)
 
     @staticmethod

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+import itertools
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +11,20 @@ import scipy.sparse as sp
 
 from ebm.graph.checks import Array, numeric
 from ebm.graph.group import Group
+from ebm.graph.labels import (
+    Axis,
+    align,
+    column_positions,
+    columns_of,
+    in_order,
+    is_series,
+    names_in,
+    numbers_in,
+    places,
+    rows_like,
+    stack_rows,
+)
+from ebm.graph.labels import is_frame as is_frame
 from ebm.graph.terms import as_slice, row_chunks
 from ebm.graph.units import Binary
 
@@ -18,9 +33,9 @@ if TYPE_CHECKING:
 
 
 def as_states(model: Model, states: Any, name: str = "states") -> Array:
-    """One state (n_units,) or many (n_rows, n_units), from an array, a mapping or a DataFrame."""
-    everyone = np.arange(model.n_units)
-    if is_frame(states) or isinstance(states, Mapping):
+    """One state (n_units,) or many (n_rows, n_units), from an array, a mapping or a pandas object."""
+    everyone, states = np.arange(model.n_units), stack_rows(states)
+    if is_frame(states) or is_series(states) or isinstance(states, Mapping):
         array = _by_label(model, states, name)
         if np.isnan(array).any():
             label = model.labels[np.isnan(np.atleast_2d(array)).any(axis=0).argmax()]
@@ -43,8 +58,8 @@ def as_data(model: Model, data: Any, *, probabilities: bool = False) -> Array:
     visible = np.flatnonzero(~model.hidden)
     if not visible.size:
         raise ValueError("The model has no visible units to hold data")
-    if is_frame(data):
-        array = _frame_values(data.iloc[:, as_slice(visible_positions(model, data))], "data")
+    if is_frame(data := stack_rows(data)):
+        array = columns_of("data", data, _axis(model, ~model.hidden))
     else:
         array = numeric("data", data.toarray() if sp.issparse(data) else data)
     if array.ndim != 2 or array.shape[1] != visible.size:
@@ -61,11 +76,12 @@ def as_clamp(model: Model, clamp: Any) -> Array:
     """Clamped values as float64 with NaN for free units: (n_units,), or (n_rows, n_units) for a batch.
 
     `clamp` maps labels, or whole groups, to a value or to one value per row. It may also be a
-    DataFrame, or an array over all units or over the visible ones, with NaN for free units.
+    Series, a DataFrame, or an array over all units or over the visible ones, with NaN for free units.
     """
     if clamp is None:
         return np.full(model.n_units, np.nan)
-    if isinstance(clamp, Mapping) or (is_frame(clamp) and _is_labelled(model)):
+    clamp = stack_rows(clamp)
+    if isinstance(clamp, Mapping) or is_series(clamp) or (is_frame(clamp) and not _is_data(model, clamp)):
         array = _by_label(model, clamp, "clamp")
     else:
         array = as_data(model, clamp) if is_frame(clamp) else numeric("clamp", clamp)
@@ -88,26 +104,65 @@ def with_hidden(model: Model, data: Array) -> Array:
     return states
 
 
-def is_frame(data: Any) -> bool:
-    # Asked by attribute, since importing pandas takes longer than a small solve.
-    return hasattr(data, "columns") and hasattr(data, "iloc")
+def visible_positions(model: Model, frame: Any) -> Array:
+    """Where a frame holds the visible units: by name if the units have names, else in order."""
+    return column_positions("data", frame, _axis(model, ~model.hidden))
+
+
+def remember_columns(model: Model, frame: Any) -> None:
+    """Let visible units without names take the columns in order, and from then on by name."""
+    if model.data_columns or _is_labelled(model) or len(frame.columns) != np.count_nonzero(~model.hidden):
+        return
+    if set(frame.columns).isdisjoint(model.labels):
+        model.data_columns = names_in(frame.columns)
 
 
 def _is_labelled(model: Model) -> bool:
     return any(group.own_labels is not None for group in model.groups.values() if not group.hidden)
 
 
+def _is_data(model: Model, frame: Any) -> bool:
+    """Whether a clamp is a table like the one that the model was fitted to, which may have other columns."""
+    given, names = set(frame.columns), set(model.data_columns or ())
+    return bool(names) and names <= given and (given - names).isdisjoint(model.labels)
+
+
+def _axis(model: Model, chosen: Array) -> Axis:
+    """The labels of the units in a mask."""
+    labels, aliases = model.labels, model.labels
+    for unit, name in zip(np.flatnonzero(~model.hidden), model.data_columns or (), strict=False):
+        aliases[unit] = name
+    return Axis(
+        list(itertools.compress(labels, chosen)),
+        _is_labelled(model),
+        list(itertools.compress(aliases, chosen)) if model.data_columns else None,
+    )
+
+
 def _by_label(model: Model, values: Any, name: str) -> Array:
     """Spread values keyed by label over all units, with NaN where none is given."""
-    if is_frame(values):
-        _require_distinct(values)
-        array = np.full((len(values), model.n_units), np.nan)
-        array[:, [model.index(label) for label in values.columns]] = _frame_values(values, name)
-        return array
-    entries = []
+    if isinstance(values, Mapping):
+        return _from_mapping(model, values, name)
+    given, numbers = list(places(name, values.axes[-1])), numbers_in(name, values)
+    array = np.full((*numbers.shape[:-1], model.n_units), np.nan)
+    for chosen in (np.ones(model.n_units, dtype=bool), ~model.hidden):
+        if (positions := in_order(given, _axis(model, chosen))) is not None:
+            array[..., chosen] = numbers[..., positions]
+            return array
+    array[..., [model.index(label) for label in given]] = numbers
+    return array
+
+
+def _from_mapping(model: Model, values: Mapping[Any, Any], name: str) -> Array:
+    entries, first_table = [], None
     for key, value in values.items():
-        units = key.indices if isinstance(key, Group) else np.array(model.index(key))
-        entries.append((units, numeric(f"{name}[{key!r}]", value)))
+        title, is_group = f"{name}[{key!r}]", isinstance(key, Group)
+        if is_frame(value) or (is_series(value) and not is_group):
+            first_table = value if first_table is None else first_table
+            value = rows_like(value, first_table)
+        axes = [key.axis] if is_group else []
+        value = align(title, value, *([None, *axes] if is_frame(value) else axes), fill=np.nan)
+        entries.append((key.indices if is_group else np.array(model.index(key)), numeric(title, value)))
     rows = {value.shape[: value.ndim - units.ndim] for units, value in entries if value.ndim > units.ndim}
     if len(rows) > 1 or any(len(shape) > 1 for shape in rows):
         raise ValueError(f"{name} must give each unit one value, or one per row; found shapes {sorted(rows)}")
@@ -117,32 +172,6 @@ def _by_label(model: Model, values: Any, name: str) -> Array:
             raise ValueError(f"{name} gives {value.shape[-1]} values for a group of {units.size} units")
         array[..., units] = value
     return array
-
-
-def visible_positions(model: Model, frame: Any) -> Array:
-    """Where a frame holds the visible units: by name if the units have names, else in order."""
-    _require_distinct(frame)
-    labels, given, visible = model.labels, set(frame.columns), np.flatnonzero(~model.hidden)
-    names: list[Hashable] = list(model.data_columns or (labels[unit] for unit in visible))
-    if model.data_columns is None and not _is_labelled(model) and given.isdisjoint(names):
-        return np.arange(len(frame.columns))
-    if absent := [name for name in names if name not in given]:
-        raise ValueError(f"data has no column {absent[0]!r}; its columns begin {list(frame.columns[:5])}")
-    position = {name: place for place, name in enumerate(frame.columns)}
-    return np.array([position[name] for name in names])
-
-
-def _require_distinct(frame: Any) -> None:
-    if frame.columns.has_duplicates:
-        raise ValueError(f"Two columns are named {frame.columns[frame.columns.duplicated()][0]!r}")
-
-
-def _frame_values(frame: Any, name: str) -> Array:
-    for column, dtype in frame.dtypes.items():
-        if dtype.kind not in "biuf":
-            raise ValueError(f"The column {column!r} of {name} holds {dtype} values, not numbers")
-    array = frame.to_numpy()
-    return frame.to_numpy(dtype=np.float64, na_value=np.nan) if array.dtype == object else array
 
 
 def _check_values(

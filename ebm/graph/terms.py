@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -35,6 +36,8 @@ class Term:
     """
 
     frozen = False
+    by_label: Callable[[str, Any], ArrayLike] | None = None
+    """Puts a Series or DataFrame that is assigned to `parameters` in order, where they belong to groups."""
 
     def __init__(self, parameters: ArrayLike) -> None:
         self._parameters = finite_copy(f"The parameters of {type(self).__name__}", parameters)
@@ -46,7 +49,9 @@ class Term:
 
     @parameters.setter
     def parameters(self, values: ArrayLike) -> None:
-        self._parameters[...] = finite_copy(f"The parameters of {self!r}", values, self._parameters.shape)
+        name = f"The parameters of {self!r}"
+        values = self.by_label(name, values) if self.by_label else values
+        self._parameters[...] = finite_copy(name, values, self._parameters.shape)
 
     def parts(self) -> Sequence[Term]:
         """The built-in terms that this one amounts to."""

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ebm.graph.checks import Array, finite_copy, whole_number
+from ebm.graph.labels import align, as_mapping, is_series
 
 MAX_CATEGORIES = 10_000
 
@@ -146,7 +147,13 @@ class Gaussian(Unit):
     """
 
     def __init__(self, variance: Any = 1.0) -> None:
-        self.variance = finite_copy("A Gaussian's variance", variance)
+        self.by_label = (
+            as_mapping("The variance", variance)
+            if is_series(variance) or isinstance(variance, dict)
+            else None
+        )
+        """The variances as they were given, if by label. A group puts them in its own order."""
+        self.variance = finite_copy("A Gaussian's variance", align("The variance", variance))
         if (self.variance <= 0).any():
             raise ValueError(f"A Gaussian's variance must be above zero, not {self.variance.min()}")
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+import functools
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,21 +13,47 @@ from numpy.typing import ArrayLike
 from ebm.graph.checks import Array, finite_copy
 from ebm.graph.factors import Factor
 from ebm.graph.group import Group
-from ebm.graph.terms import BuiltIn, Edges, Term
+from ebm.graph.labels import ABSENT, Axis, align, as_mapping, is_frame, is_series, match, square
+from ebm.graph.terms import Block, BuiltIn, Edges, Term
 from ebm.graph.units import Unit
 
 if TYPE_CHECKING:
     from ebm.graph.model import Model
 
 
-def block(first: Group, second: Group, weights: ArrayLike | None) -> ArrayLike:
+def block(first: Group, second: Group, weights: Any) -> ArrayLike:
     """The weights of a dense block, with a single number spelt out as the Potts coupling."""
     if weights is None:
         return 0.0
+    weights = by_pair(first, second, "weights", weights)
     if np.ndim(weights) or first.units.width == second.units.width == 1:
         return weights
     joined = 1 - np.eye(len(first)) if first is second else np.ones((len(first), len(second)))
     return np.kron(joined, _potts(finite_copy("Weights", weights), first.units.width, second.units.width))
+
+
+def by_pair(first: Group, second: Group, name: str, weights: Any) -> Any:
+    """A DataFrame as a matrix from the features of `first` to those of `second`."""
+    if is_frame(weights):
+        if first is second:
+            labels, matrix = square(name, weights)
+            order = match(name, labels or range(len(matrix)), first.feature_axis)
+            if ABSENT not in order:
+                return matrix[np.ix_(order, order)]
+        return align(name, weights, first.feature_axis, second.feature_axis)
+    # As a vector does, a Series gives each column a number that holds for every row.
+    return align(name, weights, second.feature_axis) if is_series(weights) else weights
+
+
+def label_block(model: Model, term: Term) -> None:
+    """Let a block between two groups match assigned weights to their labels."""
+    if isinstance(term, Block):
+        ends = [
+            next((group for group in model.groups.values() if np.array_equal(group.columns, columns)), None)
+            for columns in (term.first, term.second)
+        ]
+        if ends[0] is not None and ends[1] is not None:
+            term.by_label = functools.partial(by_pair, ends[0], ends[1])
 
 
 def edge_list(
@@ -33,9 +61,10 @@ def edge_list(
     first: Group | None,
     second: Group | None,
     edges: Iterable[Sequence[Any]],
-    weights: ArrayLike | None,
+    weights: Any,
 ) -> Edges:
     """The term for `edges`, each a pair of labels or positions with an optional weight."""
+    edges = _listed(edges)
     if isinstance(edges, np.ndarray) and edges.ndim == 2:
         columns: list[Any] = list(edges.T)
     else:
@@ -49,6 +78,8 @@ def edge_list(
         if weights is not None:
             raise ValueError("The edges carry weights already, so leave out weights=")
         weights = columns[2]
+    elif is_series(weights) or isinstance(weights, Mapping):
+        weights = _by_edge(as_mapping("weights", weights), list(zip(*columns, strict=True)))
     a, b = _units(model, first, columns[0]), _units(model, second, columns[1])
     keys = np.minimum(a, b) * model.n_units + np.maximum(a, b)
     keys.sort()
@@ -57,6 +88,24 @@ def edge_list(
         ends = tuple(model.labels[unit] for unit in divmod(repeated[0], model.n_units))
         raise ValueError(f"The edge {ends!r} is listed twice; edges are undirected, so list each once")
     return between_units(model, a, b, 0.0 if weights is None else weights)
+
+
+def _listed(edges: Any) -> Any:
+    """Rows of a DataFrame, and the numbers that a dict or Series has for pairs, as tuples."""
+    if is_frame(edges):
+        return edges.itertuples(index=False, name=None)
+    if isinstance(edges, dict) or (is_series(edges) and edges.dtype.kind in "biuf"):
+        given = as_mapping("edges", edges)
+        if all(isinstance(pair, tuple) and isinstance(weight, Real) for pair, weight in given.items()):
+            return [(*pair, weight) for pair, weight in given.items()]
+    return edges
+
+
+def _by_edge(weights: Mapping[Any, Any], edges: list[tuple[Any, ...]]) -> Any:
+    """Weights that are keyed by pairs, either way round, or else by position."""
+    if not all(isinstance(key, tuple) for key in weights):
+        return align("weights", weights, Axis.of_size(len(edges)))
+    return align("weights", weights, [edge if edge in weights else edge[::-1] for edge in edges])
 
 
 def between_units(model: Model, a: Array, b: Array, weights: ArrayLike) -> Edges:

@@ -18,6 +18,7 @@ from ebm.graph.group import Group
 from ebm.graph.model import Declaration, Model
 from ebm.graph.terms import Edges, Term
 from ebm.graph.units import Binary, Categorical, Gaussian, Spin, Unit
+from ebm.graph.wiring import label_block
 from ebm.io.container import Record
 from ebm.io.custom import check_supplied, fingerprint, require_same
 from ebm.io.encode import CLASSES, require_sound
@@ -33,6 +34,8 @@ def decode_model(record: Record, supplied: Mapping[str, Any]) -> Model:
     decoder = _Decoder(model, supplied)
     decoder.declare(record["groups"])
     model.terms = [decoder.term(stored) for stored in record["terms"]]
+    for term in model.terms:
+        label_block(model, term)
     if record["data_columns"] is not None:
         model.data_columns = tuple(map(decode_label, record["data_columns"]))
     require_sound(model)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ NUMPY_SCALARS = (
 )
 NUMPY_TYPES: dict[str, Any] = {np.dtype(scalar_type).name: scalar_type for scalar_type in NUMPY_SCALARS}
 NUMPY_NAMES = {scalar_type: name for name, scalar_type in NUMPY_TYPES.items()}
+TIMES: dict[str, Any] = {"date": datetime.date, "datetime": datetime.datetime}
 
 
 def encode_label(label: Any) -> Any:
@@ -27,9 +29,22 @@ def encode_label(label: Any) -> Any:
         return [encode_label(item) for item in label]
     if kind in NUMPY_NAMES:
         return {"numpy": NUMPY_NAMES[kind], "value": encode_label(label.item())}
+    if kind in TIMES.values():
+        return {"time": kind.__name__, "value": label.isoformat()}
+    if kind.__module__.startswith("pandas"):
+        match kind.__name__:
+            case "Timestamp" | "Timedelta":
+                return {"pandas": kind.__name__, "arguments": [label.isoformat()]}
+            case "Period":
+                return {"pandas": "Period", "arguments": [str(label), label.freqstr]}
+            case "Interval":
+                return {
+                    "pandas": "Interval",
+                    "arguments": encode_label((label.left, label.right, label.closed)),
+                }
     raise ValueError(
         f"The label {label!r}, of type {kind.__name__}, cannot be saved; "
-        "use strings, integers, floats other than NaN, or nested tuples of them"
+        "use strings, integers, floats other than NaN, dates, or nested tuples of them"
     )
 
 
@@ -40,6 +55,13 @@ def decode_label(stored: Any) -> Hashable:
         return stored
     if "float" in stored:
         return float(stored["float"])
+    if "time" in stored:
+        return TIMES[stored["time"]].fromisoformat(stored["value"])
+    if "pandas" in stored:
+        import pandas as pd
+
+        kinds = {kind.__name__: kind for kind in (pd.Timestamp, pd.Timedelta, pd.Period, pd.Interval)}
+        return kinds[stored["pandas"]](*map(decode_label, stored["arguments"]))
     return NUMPY_TYPES[stored["numpy"]](decode_label(stored["value"]))
 
 

@@ -11,8 +11,9 @@ import scipy.sparse as sp
 
 from ebm.graph.checks import Array, numeric
 from ebm.graph.factors import Factor
+from ebm.graph.labels import is_frame, stack_rows
 from ebm.graph.model import Model
-from ebm.graph.states import as_data, is_frame
+from ebm.graph.states import as_data, remember_columns
 from ebm.graph.terms import as_slice, row_chunks
 from ebm.graph.units import is_tabular
 
@@ -39,8 +40,8 @@ class Dataset:
         """An array or a CSR matrix that shares the caller's memory wherever it can."""
         if sp.issparse(data):
             return sp.csr_array(data)
-        if is_frame(data):
-            self._remember_columns(data)
+        if is_frame(data := stack_rows(data)):
+            remember_columns(self.model, data)
             return self._checked(data)
         if hasattr(data, "__cuda_array_interface__") or hasattr(data, "copy_to_host"):
             from ebm.kernels.cuda.device import as_device_array
@@ -50,18 +51,6 @@ class Dataset:
         # Picking rows out of columns is slow, and a copy of bytes is small.
         is_by_column = table.flags.f_contiguous and table.itemsize == 1 and not isinstance(data, np.memmap)
         return np.ascontiguousarray(table) if is_by_column else table
-
-    def _remember_columns(self, frame: Any) -> None:
-        """Units without names take the columns in order, and from then on by name."""
-        model = self.model
-        has_names = any(group.own_labels is not None for group in model.groups.values() if not group.hidden)
-        is_fitting = len(frame.columns) == np.count_nonzero(~model.hidden)
-        if (
-            is_fitting
-            and not (model.data_columns or has_names)
-            and all(isinstance(c, str) for c in frame.columns)
-        ):
-            model.data_columns = tuple(frame.columns)
 
     def _checked(self, rows: Any) -> Array:
         # A factor's energy is defined at its units' values, and not between them.

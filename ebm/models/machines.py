@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ebm.graph.checks import Array, finite_copy, whole_number
+from ebm.graph.labels import Axis, align, is_frame, names_in
 from ebm.graph.model import Model
 from ebm.graph.terms import Block
 from ebm.graph.units import Binary, Unit
@@ -59,15 +61,19 @@ class RBM(Model):
         self.connect(visible, self.add_units("h", n_hidden, hidden_units, hidden=True))
 
     @classmethod
-    def from_arrays(cls, weights: ArrayLike, visible_bias: ArrayLike, hidden_bias: ArrayLike) -> RBM:
-        """A binary RBM with copies of these parameters. `weights` is (n_visible, n_hidden)."""
+    def from_arrays(cls, weights: Any, visible_bias: ArrayLike, hidden_bias: ArrayLike) -> RBM:
+        """A binary RBM with copies of these parameters. `weights` is (n_visible, n_hidden).
+
+        The index of a DataFrame names the visible units, and its labels order biases that are Series.
+        """
         matrix = finite_copy("weights", weights)
         if matrix.ndim != 2:
             raise ValueError(f"weights must have shape (n_visible, n_hidden), not {matrix.shape}")
         rbm = cls(*matrix.shape)
-        rbm.weights = matrix
-        rbm.visible_bias = finite_copy("visible_bias", np.squeeze(visible_bias), matrix.shape[:1])
-        rbm.hidden_bias = finite_copy("hidden_bias", np.squeeze(hidden_bias), matrix.shape[1:])
+        visible, hidden = map(names_in, weights.axes) if is_frame(weights) else (None, None)
+        rbm.weights, rbm.data_columns = matrix, visible
+        rbm.visible_bias = _bias("visible_bias", visible_bias, Axis.of_size(matrix.shape[0], visible))
+        rbm.hidden_bias = _bias("hidden_bias", hidden_bias, Axis.of_size(matrix.shape[1], hidden))
         return rbm
 
     transform, reconstruct, free_energy = features.transform, features.reconstruct, features.free_energy
@@ -96,3 +102,10 @@ class RBM(Model):
     @hidden_bias.setter
     def hidden_bias(self, values: ArrayLike) -> None:
         self.groups["h"].bias.parameters = values
+
+
+def _bias(name: str, values: Any, axis: Axis) -> Array:
+    """A row or a column of a matrix is taken as a vector."""
+    if is_frame(values):
+        values = values.squeeze(axis=1 if values.shape[1] == 1 else 0)
+    return finite_copy(name, np.squeeze(align(name, values, axis)), (len(axis.labels),))

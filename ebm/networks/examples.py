@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ebm.graph.checks import Array, numeric
+from ebm.graph.labels import Axis, columns_of, is_frame, names_in, rows_like
 from ebm.graph.model import Model
 from ebm.graph.units import Binary, Categorical
 from ebm.learning.data import is_stream
@@ -22,6 +23,7 @@ class Examples:
 
     def __init__(self, network: Network, data: Any, targets: Any, like: Examples | None = None) -> None:
         self.activation = network.layers[-1].activation
+        self.target_names: tuple[Any, ...] | None = None
         self.inputs = self.targets = complete_rows(network.inputs, data)
         if not self.inputs.is_repeatable:
             raise ValueError("An iterator can be read only once; pass a function that returns a new one")
@@ -30,8 +32,18 @@ class Examples:
         if targets is not None:
             if is_stream(data):
                 raise ValueError("targets need the data as one table, and not as a stream")
+            if is_frame(targets := rows_like(targets, data)):
+                targets = columns_of("targets", targets, self._target_axis(network, targets, like))
             self.targets = _checked_targets(network, targets, self.inputs.n_rows)
         self.frames: tuple[tuple[Any, Any], tuple[Any, Any]] = like.frames if like else self._own_frames()
+
+    def _target_axis(self, network: Network, targets: Any, like: Examples | None) -> Axis:
+        """An autoencoder's outputs are named as its inputs are, and held-out targets as those of `like`."""
+        inputs = next(iter(network.inputs.groups.values())).axis
+        if network.code_depth and set(targets.columns) <= {*inputs.labels, *(inputs.aliases or ())}:
+            return inputs
+        self.target_names = like.target_names if like else names_in(targets.columns)
+        return Axis.of_size(targets.shape[1], self.target_names) if like else Axis(list(targets.columns))
 
     def _own_frames(self) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
         x, y = self.inputs, self.targets

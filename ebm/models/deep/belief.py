@@ -12,6 +12,7 @@ import numpy as np
 from ebm.graph.checks import Array, whole_number
 from ebm.graph.model import Model
 from ebm.graph.stack import Stack
+from ebm.graph.states import is_frame, remember_columns
 from ebm.graph.terms import Term
 from ebm.graph.units import Binary, Categorical, Gaussian, Unit
 from ebm.inference.samples import Samples
@@ -134,7 +135,8 @@ class DBN(Stack):
             # The first RBM could learn from missing values, but would then have no features for them.
             complete_rows(unrolling.inputs_of(self.layers[0]), data)
         elif labels is not None:
-            data = features.as_table(self.top, data)
+            data = self._unlabelled_rows(data)
+            validation = None if validation is None else features.as_table(self.top, validation)
 
         def inputs(number: int) -> tuple[Any, Any]:
             place = features.place_of(settings[number])
@@ -148,6 +150,13 @@ class DBN(Stack):
             return rows, held_out
 
         return fit_greedily(self, self.layers, inputs, settings, checkpoint, seed)
+
+    def _unlabelled_rows(self, data: Any) -> Any:
+        """The data of a lone RBM, as a table that its labels can join."""
+        if is_frame(data):
+            remember_columns(inputs := unrolling.inputs_of(self.top), data)
+            self.top.data_columns = inputs.data_columns
+        return features.as_table(self.top, data)
 
     def transform(
         self,

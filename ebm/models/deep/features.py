@@ -10,7 +10,8 @@ import scipy.sparse as sp
 from scipy.special import softmax
 
 from ebm.graph.checks import Array, numeric
-from ebm.graph.states import as_data, is_frame
+from ebm.graph.labels import is_frame, rows_like, stack_rows
+from ebm.graph.states import as_data
 from ebm.inference.features import free_energy, transform
 from ebm.kernels.pacing import progress_bar
 from ebm.learning.data import is_stream
@@ -30,7 +31,7 @@ def place_of(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def as_table(rbm: RBM, data: Any) -> Any:
     """`data` as something whose rows can be sliced, without a copy where it already is."""
-    if is_frame(data):
+    if is_frame(data := stack_rows(data)):
         return as_data(inputs_of(rbm), data, probabilities=True)
     table = sp.csr_array(data) if sp.issparse(data) else numeric("data", data)
     if table.ndim != 2 or not table.shape[0]:
@@ -85,7 +86,8 @@ def checked_labels(top: RBM, labels: Any, data: Any) -> Array | None:
     require_label_unit(top)
     if is_stream(data):
         raise ValueError("labels need the data as one table, and not as a stream")
-    values, n_rows, count = numeric("labels", labels), np.shape(data)[0], top.groups[LABEL].units.width
+    values = numeric("labels", rows_like(labels, data))
+    n_rows, count = np.shape(data)[0], top.groups[LABEL].units.width
     if values.shape != (n_rows,):
         raise ValueError(f"labels must have an entry for each of {n_rows:,} rows, not shape {values.shape}")
     if (wrong := values[~(np.isin(values, range(count)) | np.isnan(values))]).size:

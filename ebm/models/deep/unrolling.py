@@ -34,5 +34,5 @@ def inputs_of(rbm: RBM) -> Model:
     """The visible units alone, which say what data may hold."""
     model = Model()
     add_like(model, "v", rbm.groups["v"])
-    model.data_columns = rbm.data_columns
+    model.data_columns = rbm.groups["v"].aliases
     return model
