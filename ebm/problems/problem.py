@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebm.graph.checks import Array, finite_copy, non_negative, whole_number
-from ebm.graph.labels import Axis, align, as_mapping, is_frame, is_series
+from ebm.graph.labels import Axis, align, as_mapping, is_default, is_frame, is_series
 from ebm.graph.model import Model
 from ebm.problems.answer import Answer, Outcome
 from ebm.problems.expressions import Choice, Comparison, Condition, Expression, Expressions
@@ -298,9 +298,10 @@ def _labels(name: Hashable, keys: Keys) -> tuple[list[Hashable], Any]:
 
 
 def _listed(keys: Any) -> list[Hashable]:
-    """A Series of numbers by name stands for a dict, and any other for a list."""
-    if is_series(keys) and keys.dtype.kind in "biuf" and keys.index.dtype.kind not in "iu":
-        return list(keys.index)
+    """A Series of numbers stands for a dict, unless it could be a column of identifiers."""
+    if is_series(keys) and keys.dtype.kind in "biuf" and not is_default(keys.index):
+        may_be_identifiers = keys.dtype.kind in "iu" and keys.index.dtype.kind in "iu" and keys.is_unique
+        return list(keys if may_be_identifiers else keys.index)
     if isinstance(keys, Mapping):
         return list(keys.keys())
     return keys.tolist() if isinstance(keys, np.ndarray) and keys.ndim == 1 else list(keys)
