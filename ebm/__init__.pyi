@@ -34,6 +34,7 @@ from .samplers.annealing import SimulatedAnnealing
 from .samplers.conditional import Conditional, Discriminative
 from .samplers.contrastive import CD, PCD
 from .samplers.deterministic import Exact, PseudoLikelihood
+from .samplers.jumps import ModeJumps
 from .samplers.local import Gibbs, Metropolis
 from .samplers.protocol import Sampler
 from .samplers.tempering import ParallelTempering
@@ -70,6 +71,7 @@ __all__ = [
     "Marginals",
     "Metropolis",
     "MixingError",
+    "ModeJumps",
     "Model",
     "Network",
     "ParallelTempering",

@@ -63,6 +63,14 @@ class Unit:
         scores = self._scores(field, beta) - self.log_normaliser(field, beta)[..., None]
         return np.exp(scores) @ np.array(self.values, dtype=float)
 
+    def sample(self, field: Array, beta: float, rng: np.random.Generator) -> Array:
+        """Draw each unit from its conditional, on the host: (..., n * width) to (..., n)."""
+        if self.values is None:
+            uniform = rng.uniform(np.finfo(float).tiny, 1, field.shape)
+            return np.vectorize(self.draw, otypes=[float])(field, beta, uniform)  # type: ignore[attr-defined]
+        scores = self._scores(field, beta)
+        return np.take(self.values, (scores + rng.gumbel(size=scores.shape)).argmax(axis=-1))
+
     def _scores(self, field: Array, beta: float) -> Array:
         if self.values is None:
             raise NotImplementedError(f"{self!r} lists no values, so it must define mean and log_normaliser")
@@ -82,14 +90,21 @@ class TwoValued(Unit):
         return (x == 1) | (x == self.low)
 
     def log_normaliser(self, field: Array, beta: float = 1.0) -> Array:
-        return np.logaddexp(self.low * field, field)
+        # `np.logaddexp` has no vector loop, and takes ten times as long.
+        gap = np.abs(field) * (self.low - 1)
+        return np.maximum(self.low * field, field) + np.log1p(np.exp(gap))
 
     def probability(self, field: Array) -> Array:
         """The conditional probability of 1."""
-        return np.exp(-np.logaddexp(0, (self.low - 1) * field))
+        with np.errstate(over="ignore"):
+            return 1 / (1 + np.exp((self.low - 1) * field))
 
     def mean(self, field: Array, beta: float = 1.0) -> Array:
         return self.low + (1 - self.low) * self.probability(field)
+
+    def sample(self, field: Array, beta: float, rng: np.random.Generator) -> Array:
+        is_high = rng.random(field.shape, field.dtype) < self.probability(field)
+        return is_high.view(np.int8) * (1 - self.low) + self.low
 
 
 @dataclass(frozen=True)
@@ -135,6 +150,11 @@ class Categorical(Unit):
     def mean(self, field: Array, beta: float = 1.0) -> Array:
         return np.exp(self._by_unit(field) - self.log_normaliser(field)[..., None]).reshape(field.shape)
 
+    def sample(self, field: Array, beta: float, rng: np.random.Generator) -> Array:
+        scores = self._by_unit(field)
+        totals = np.exp(scores - scores.max(axis=-1, keepdims=True)).cumsum(axis=-1)
+        return (totals > rng.random(totals[..., -1:].shape) * totals[..., -1:]).argmax(axis=-1)
+
     def _by_unit(self, features: Array) -> Array:
         return features.reshape(*features.shape[:-1], features.shape[-1] // self.k, self.k)
 
@@ -166,6 +186,9 @@ class Gaussian(Unit):
 
     def mean(self, field: Array, beta: float = 1.0) -> Array:
         return self.variance / beta * field
+
+    def sample(self, field: Array, beta: float, rng: np.random.Generator) -> Array:
+        return self.mean(field, beta) + np.sqrt(self.variance / beta) * rng.normal(size=field.shape)
 
 
 def is_tabular(units: Unit) -> bool:

@@ -1,0 +1,191 @@
+"""Jumps between modes: another sampler, with a Metropolis move that can land anywhere."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ebm.graph.checks import Array, whole_number
+from ebm.graph.states import with_hidden
+from ebm.graph.units import Categorical, TwoValued
+from ebm.kernels.chains import Chains
+from ebm.samplers.local import Gibbs
+from ebm.samplers.marginal import Marginal, split
+from ebm.samplers.protocol import Sampler, require_sampler
+
+N_SCOUTS, FIRST_SCOUT_STEPS = 32, 8
+N_EXAMPLES, N_PARTNERS = 64, 64
+"""How many of the examples, and of the chains that stay, a proposal is built from."""
+STRAY_UNITS = 0.1
+"""However sure the fields are, a proposal expects this many units to stray from them."""
+
+
+@dataclass(frozen=True)
+class ModeJumps:
+    """Run `sampler`, and let half of the chains try to jump to another mode every `sweeps_per_jump` sweeps.
+
+    A jump is an independence Metropolis move (Tierney, 1994), so it crosses any barrier, and leaves
+    each mode its exact weight. It proposes from a mixture of independent units, which are centred on:
+
+    - scouts, which are mean fields that climb to a mode from ever new starts;
+    - the other half of the chains;
+    - under `fit`, the rows of the batch.
+
+    Groups that share no term, such as an RBM's larger layer, are summed out first. Jumps are
+    accepted where the other units are nearly independent within a mode.
+
+    >>> import ebm
+    >>> rbm = ebm.RBM.from_arrays(np.full((100, 40), 0.5), np.zeros(100), np.full(40, -48.8))
+    >>> round(float(ebm.sample(rbm, sampler=ModeJumps(), burn_in=100, seed=0).visible.mean()), 1)
+    0.5
+    """
+
+    sampler: Sampler = Gibbs()  # noqa: RUF009 (it is frozen)
+    sweeps_per_jump: int = 2
+
+    def __post_init__(self) -> None:
+        require_sampler(self.sampler)
+        object.__setattr__(self, "sweeps_per_jump", whole_number("sweeps_per_jump", self.sweeps_per_jump))
+
+    def advance(self, chains: Chains, betas: Array) -> None:
+        while len(betas):
+            n_sweeps = self.sweeps_per_jump - chains.memory.get("n_sweeps", 0) % self.sweeps_per_jump
+            some, betas = betas[:n_sweeps], betas[n_sweeps:]
+            self.jump_if_due(chains, some[0], len(some))
+            self.sampler.advance(chains, some)
+
+    def jump_if_due(self, chains: Chains, betas: Array, n_sweeps: int, examples: Array | None = None) -> None:
+        """For a caller who is about to do `n_sweeps` sweeps of `sampler` itself, and may have rows of data."""
+        memory = chains.memory
+        done, n_jumps = memory.get("n_sweeps", 0), memory.get("n_jumps", 0)
+        memory["n_sweeps"] = done + n_sweeps
+        if -done % self.sweeps_per_jump < n_sweeps:
+            memory["n_jumps"] = n_jumps + 1
+            states = None if examples is None else with_hidden(chains.model, examples[:N_EXAMPLES])
+            _jump(chains, betas, states, n_jumps)
+
+
+def _jump(chains: Chains, betas: Array, examples: Array | None, number: int) -> None:
+    """Move the even or the odd chains, by turns. Where their `betas` differ, only the coldest move."""
+    beta, model, rng = float(betas.max()), chains.model, chains.rng
+    is_mover = (np.arange(chains.n_chains) % 2 == number % 2) & (betas == beta)
+    kept, summed = split(model, chains.free.all(axis=0))
+    if not (is_mover.any() and kept.units.size and 0 < beta < np.inf):
+        return
+    states = chains.states
+    origin = chains.memory.setdefault("origin", states[0].copy())
+    marginal = Marginal(model, (kept, summed), beta, origin, chains.plan.precision.real)
+    proposal = _proposal(chains, marginal, states[~is_mover], examples, number)
+
+    movers = np.flatnonzero(is_mover)
+    is_free = chains.free[movers][:, kept.units]
+    values = kept.draw(proposal[rng.integers(len(proposal), size=movers.size)], beta, rng)
+    proposed = states[movers]
+    proposed[:, kept.units] = np.where(is_free, values + marginal.origin[kept.units], proposed[:, kept.units])
+
+    x = marginal.features(kept, np.concatenate([states[movers], proposed]))
+    fields = marginal.summed_fields(x)
+    weights = marginal.log_weights(x, fields) - _log_density(marginal, proposal, x, np.tile(is_free, (2, 1)))
+    before, after = np.split(weights, 2)
+    is_accepted = after > before - rng.exponential(size=movers.size)
+    chains.memory["acceptance"] = 0.99 * chains.memory.get("acceptance", 0.0) + 0.01 * float(
+        is_accepted.mean()
+    )
+
+    # A chain that lands where it was has no need of new values for the layer that was summed out.
+    has_moved = is_accepted & (proposed != states[movers]).any(axis=1)
+    if has_moved.any():
+        landed = proposed[has_moved]
+        values = summed.draw(fields[movers.size :][has_moved], beta, rng)
+        landed[:, summed.units] = values + marginal.origin[summed.units]
+        states[movers[has_moved]] = landed
+        chains.states = states
+
+
+def _proposal(
+    chains: Chains, marginal: Marginal, partners: Array, examples: Array | None, number: int
+) -> Array:
+    """The fields on the kept layer for each part of the mixture. None depends on a chain that moves."""
+    near = [_fields_near(marginal, partners[:N_PARTNERS])]
+    if examples is not None:
+        near.append(_fields_near(marginal, examples))
+    scouts = _scouts(chains, marginal, None if examples is None else near[-1], number)
+    return _softened(marginal, np.concatenate([scouts, *near]))
+
+
+def _fields_near(marginal: Marginal, states: Array) -> Array:
+    """Each kept unit's field from the rest of a state, whose unknown values are replaced by means."""
+    kept, summed = marginal.kept, marginal.summed
+    x_kept, x_summed = marginal.features(kept, states), marginal.features(summed, states)
+    fields = marginal.kept_fields(x_kept, x_summed)
+    is_unknown = np.isnan(states)
+    if is_unknown[:, summed.units].any():
+        is_unknown = is_unknown[:, marginal.model.unit_of]
+        x_kept = np.where(is_unknown[:, kept.columns], kept.means(fields, marginal.beta), x_kept)
+        means = summed.means(marginal.summed_fields(x_kept), marginal.beta)
+        fields = marginal.kept_fields(x_kept, np.where(is_unknown[:, summed.columns], means, x_summed))
+    return fields
+
+
+def _scouts(chains: Chains, marginal: Marginal, examples: Array | None, number: int) -> Array:
+    """Start one scout afresh, at an example or at random by turns, and take a mean-field step with all."""
+    scouts, n_steps = chains.memory.get("scouts"), 1
+    if scouts is None:
+        scouts, n_steps = _random_fields(marginal, N_SCOUTS, chains.rng), FIRST_SCOUT_STEPS
+        if examples is not None:
+            scouts[1::2] = np.resize(examples, scouts[1::2].shape)
+    elif examples is not None and number % 2:
+        scouts[number % N_SCOUTS] = examples[chains.rng.integers(len(examples))]
+    else:
+        scouts[number % N_SCOUTS] = _random_fields(marginal, 1, chains.rng)
+
+    kept, summed, beta = marginal.kept, marginal.summed, marginal.beta
+    for _ in range(n_steps):
+        means = kept.means(scouts, beta)
+        if chains.clamp is not None:
+            clamps = chains.clamp[chains.rng.integers(len(chains.clamp), size=N_SCOUTS)]
+            is_free = np.isnan(clamps)[:, marginal.model.unit_of[kept.columns]]
+            means = np.where(is_free, means, marginal.features(kept, clamps))
+        fields = marginal.kept_fields(means, summed.means(marginal.summed_fields(means), beta))
+        # Half steps keep units that are updated all at once from swinging in unison.
+        scouts = (_softened(marginal, scouts) + fields) / 2
+    chains.memory["scouts"] = scouts
+    return scouts
+
+
+def _random_fields(marginal: Marginal, count: int, rng: np.random.Generator) -> Array:
+    """Fields that set anything from none to all of the discrete features high, and others at the origin."""
+    fields = np.zeros((count, marginal.kept.columns.size), marginal.dtype)
+    share = np.sin(rng.uniform(0, np.pi / 2, (count, 1))) ** 2
+    for group, _, columns in marginal.kept.members:
+        if group.units.values:
+            fields[:, columns] = np.where(rng.random((count, group.columns.size)) < share, 4.0, -4.0)
+    return fields
+
+
+def _softened(marginal: Marginal, fields: Array) -> Array:
+    """A state that the proposal could never reach would be one that no chain can leave."""
+    fields, most = fields.copy(), float(np.log(marginal.kept.columns.size / STRAY_UNITS))
+    for group, _, columns in marginal.kept.members:
+        if isinstance(group.units, TwoValued):
+            limit = most / (1 - group.units.low)
+            fields[:, columns] = fields[:, columns].clip(-limit, limit)
+        elif isinstance(group.units, Categorical):
+            scores = fields[:, columns].reshape(len(fields), len(group), -1)
+            scores = np.maximum(scores - scores.max(axis=2, keepdims=True), -most)
+            fields[:, columns] = scores.reshape(len(fields), -1)
+    return fields
+
+
+def _log_density(marginal: Marginal, proposal: Array, x: Array, is_free: Array) -> Array:
+    """That of the mixture at the free features of each row of `x`, up to a constant and own energies."""
+    kept = marginal.kept
+    normalisers = kept.log_normalisers(proposal, marginal.beta)
+    if is_free.all():
+        scores = x @ proposal.T - normalisers.sum(axis=1)
+    else:
+        widths = np.diff(marginal.model.starts)[kept.units]
+        scores = (x * is_free.repeat(widths, axis=1)) @ proposal.T - is_free @ normalisers.T
+    peak = scores.max(axis=1)
+    return peak + np.log(np.exp(scores - peak[:, None]).sum(axis=1))
