@@ -25,8 +25,8 @@ MAX_ENUMERATED = 1 << 20
 """Constraints with up to this many joint values are checked state by state."""
 
 
-def coupling_matrix(model: Model, chosen: Array) -> sp.csr_array:
-    """The symmetric weights (n_features, n_features), among the features in the mask `chosen` only."""
+def pairs_among(model: Model, chosen: Array) -> tuple[Array, Array, Array]:
+    """The two ends and the weight of each coupling between features in the mask `chosen`."""
     entries = [(np.zeros(0, dtype=np.int32), np.zeros(0, dtype=np.int32), np.zeros(0))]
     for part in model.parts(Couplings):
         if chosen[part.first].any() and chosen[part.second].any():
@@ -34,6 +34,12 @@ def coupling_matrix(model: Model, chosen: Array) -> sp.csr_array:
             kept = chosen[first] & chosen[second]
             entries.append((first[kept], second[kept], weights[kept]))
     first, second, weights = map(np.concatenate, zip(*entries, strict=True))
+    return first, second, weights
+
+
+def coupling_matrix(model: Model, chosen: Array) -> sp.csr_array:
+    """The symmetric weights (n_features, n_features), among the features in the mask `chosen` only."""
+    first, second, weights = pairs_among(model, chosen)
     matrix = sp.csr_array((weights, (first, second)), shape=(chosen.size, chosen.size))
     return matrix + matrix.T
 
@@ -67,18 +73,22 @@ def require_normalisable(model: Model, free: Array, beta: float = 1.0) -> None:
 
 def _unconfined_direction(model: Model, scale: Array) -> Array | None:
     """A direction in which the quadratic energy does not rise. `scale` is 0 for features held still."""
-    columns = np.flatnonzero(scale)
-    deviations = sp.diags_array(scale[columns])
-    pull = deviations @ coupling_matrix(model, scale > 0)[columns][:, columns] @ deviations
-    # Gershgorin's bound on the eigenvalues of `pull`, in scaled and in the original coordinates.
-    bounds = abs(pull).sum(axis=1), scale[columns] * (abs(pull) @ (1 / scale[columns]))
+    columns, place = np.flatnonzero(scale), np.cumsum(scale > 0) - 1
+    first, second, weights = pairs_among(model, scale > 0)
+    # The weights in units of the deviations, each from both of its ends.
+    ends, others = np.r_[first, second], np.r_[second, first]
+    pulls = np.r_[weights, weights] * scale[ends] * scale[others]
+    # Gershgorin's bound on their eigenvalues, in scaled and in the original coordinates.
+    bounds = (np.bincount(ends, np.abs(pulls) * ratio) for ratio in (1, scale[ends] / scale[others]))
     if any((bound < 1 - SINGULAR).all() for bound in bounds):
         return None
+    pull = sp.coo_array((pulls, (place[ends], place[others])), shape=(columns.size,) * 2)
     if columns.size <= MAX_DENSE:
         values, vectors = np.linalg.eigh(pull.toarray())
     else:
         from scipy.sparse.linalg import eigsh
 
+        pull = pull.tocsr()
         vectors = np.random.default_rng(0).normal(1, 1, (columns.size, 1)) / scale[columns, None]
         # Lanczos approaches the largest eigenvalue from below, so only a close call needs accuracy.
         for tolerance in (1e-3, 1e-4, 1e-6, 1e-8):

@@ -13,7 +13,7 @@ from ebm.graph.model import Model
 from ebm.graph.states import as_clamp, as_data, is_frame, visible_positions, with_hidden
 from ebm.graph.terms import row_chunks
 from ebm.graph.units import Categorical, TwoValued
-from ebm.inference import exact
+from ebm.inference import centring, exact
 from ebm.inference.arguments import require_distribution, require_model
 from ebm.inference.mixing import FEWEST_CHAINS
 from ebm.inference.samples import Samples
@@ -86,6 +86,7 @@ class Marginals:
         return f"<marginals of {self.model.n_units:,} units{rows} by {self.method}, {error}>"
 
 
+@centring.centred(centring.of_marginals)
 def marginals(
     model: Model,
     clamp: Any = None,
@@ -119,6 +120,7 @@ def marginals(
     return Marginals(model, means[rows], stderr[rows], name, query.converged, index)
 
 
+@centring.centred(centring.of_data)
 def impute(
     model: Model,
     data: Any,

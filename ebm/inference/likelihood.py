@@ -12,6 +12,7 @@ from ebm.graph.checks import Array
 from ebm.graph.model import Model
 from ebm.graph.stack import accepts_stack
 from ebm.graph.states import as_clamp, as_data, with_hidden
+from ebm.inference import centring
 from ebm.inference.arguments import require_distribution, require_model
 from ebm.inference.estimate import Estimate
 from ebm.inference.partition import TIME_LIMIT, TOLERANCE, Method, Sums, warn_if_unsettled
@@ -23,6 +24,7 @@ MAX_EXAMPLES = 1000
 
 
 @accepts_stack
+@centring.centred()
 def log_likelihood(
     model: Model,
     data: Any,

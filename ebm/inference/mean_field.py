@@ -15,6 +15,7 @@ from ebm.graph.states import as_clamp
 from ebm.graph.support import coupling_matrix, require_normalisable
 from ebm.graph.terms import row_chunks
 from ebm.graph.units import Gaussian, TwoValued
+from ebm.inference import centring
 from ebm.inference.exact.snapshot import Snapshot
 
 CERTAIN = 1000.0
@@ -31,6 +32,7 @@ class MeanField(NamedTuple):
     converged: Any
 
 
+@centring.centred(centring.of_mean_field)
 def mean_field(
     model: Model,
     *,

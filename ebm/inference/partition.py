@@ -13,7 +13,7 @@ from ebm.graph.checks import Array, non_negative, whole_number
 from ebm.graph.model import Model
 from ebm.graph.states import as_clamp
 from ebm.graph.terms import Couplings
-from ebm.inference import exact
+from ebm.inference import centring, exact
 from ebm.inference.ais.rounds import TRUSTED_SWEEPS, Annealer
 from ebm.inference.arguments import require_distribution, require_model
 from ebm.inference.estimate import ConvergenceWarning, Estimate
@@ -35,6 +35,7 @@ WEIGHTS_PER_SECOND = 1e11
 """AIS at its fastest. An exact method that beats this is always chosen."""
 
 
+@centring.centred(centring.of_estimate)
 def log_partition(
     model: Model,
     *,
@@ -160,5 +161,5 @@ def warn_if_unsettled(estimate: Estimate) -> None:
             f"AIS ran out of time before its weights were even and its two directions agreed: {estimate}. "
             "The error bar may be too small. Raise time_limit.",
             ConvergenceWarning,
-            stacklevel=3,
+            stacklevel=4,
         )

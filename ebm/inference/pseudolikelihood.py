@@ -14,11 +14,13 @@ from ebm.graph.model import Model
 from ebm.graph.states import as_data, with_hidden
 from ebm.graph.terms import Block, Couplings, as_slice, row_chunks
 from ebm.graph.units import Categorical, TwoValued
+from ebm.inference import centring
 from ebm.inference.exact.closed_forms import Independent, independent_forms
 from ebm.inference.exact.snapshot import Snapshot, finite_or_zero, value_scores
 from ebm.inference.exact.tally import Tally
 
 
+@centring.centred()
 def pseudo_log_likelihood(model: Model, data: Any) -> float:
     """The mean over rows of ``sum_i log p(x_i | all other visible units)``, in nats.
 

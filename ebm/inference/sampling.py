@@ -16,7 +16,7 @@ from ebm.graph.model import Model
 from ebm.graph.stack import accepts_stack
 from ebm.graph.states import as_clamp
 from ebm.graph.support import frozen_by
-from ebm.inference import exact
+from ebm.inference import centring, exact
 from ebm.inference.arguments import require_distribution
 from ebm.inference.arguments import require_model as require_model
 from ebm.inference.estimate import ConvergenceWarning
@@ -44,6 +44,7 @@ TIME_LIMIT, TIME_LIMIT_IF_HIDDEN = 60.0, 25.0
 
 
 @accepts_stack
+@centring.centred(centring.of_samples)
 def sample(
     model: Model,
     n_samples: int = 1000,

@@ -33,6 +33,15 @@ def host_terms(model: Model) -> list[Term]:
     return [term for term in learned if not isinstance(term, Couplings) and id(term) not in of_units]
 
 
+def is_centred(model: Model, settings: Settings) -> bool:
+    """Centring lets a weight's step move biases too, so it needs them all at its disposal."""
+    return (
+        settings.centre
+        and all(isinstance(term, BuiltIn) for term in model.terms)
+        and not any(group.bias.frozen for group in model.groups.values())
+    )
+
+
 def presence(part: Couplings) -> Array:
     return part.present() if isinstance(part, Block) else np.ones(part.parameters.shape, dtype=bool)
 
@@ -43,12 +52,7 @@ class Ascent:
     def __init__(self, plan: Plan, frame: Frame, settings: Settings) -> None:
         self.plan, self.device, self.real, model = plan, plan.device, plan.precision.real, plan.model
         self.host_terms, self.is_hidden = host_terms(model), plan.by_row(model.hidden[plan.model.unit_of]) > 0
-        # Centring lets a weight's step move biases too, so it needs them all at its disposal.
-        self.is_centred = (
-            settings.centre
-            and all(isinstance(term, BuiltIn) for term in model.terms)
-            and not any(group.bias.frozen for group in model.groups.values())
-        )
+        self.is_centred = is_centred(model, settings)
         self.n_weights = (
             plan.weights.forward.stop if isinstance(plan.weights, Dense) else plan.wiring.weight.size
         )
@@ -148,6 +152,24 @@ class Ascent:
             term.parameters += rate * steps.reshape(term.parameters.shape)
         if self.host_terms:
             plan.push_host_terms()
+
+    def position(self) -> list[Array]:
+        """A copy of all that a step moves: the parameters of each of `host_terms`, then the device's."""
+        on_device = (np.array(self.device.download(array)) for array in self._moving_arrays())
+        return [*(term.parameters.copy() for term in self.host_terms), *on_device]
+
+    def move_to(self, position: list[Array]) -> None:
+        """The inverse of `position`, while the centres stay the same."""
+        for array, values in zip(self._moving_arrays(), position[len(self.host_terms) :], strict=True):
+            self.device.overwrite(array, values)
+        self.uncentre()
+        for term, values in zip(self.host_terms, position, strict=False):
+            term.parameters = values
+        if self.host_terms:
+            self.plan.push_host_terms()
+
+    def _moving_arrays(self) -> tuple[Any, ...]:
+        return self.rows.centred_bias, self.plan.wiring.variance, self.plan.wiring.weight
 
     def complete_step(self) -> None:
         """Bring a matrix's second copy of each weight, and the biases, into line. It can be repeated."""

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import copy
+import functools
+import hashlib
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -13,6 +16,7 @@ from ebm.graph.checks import Array, numeric
 from ebm.graph.factors import Factor
 from ebm.graph.labels import is_frame, stack_rows
 from ebm.graph.model import Model
+from ebm.graph.shift import Shift
 from ebm.graph.states import as_data, remember_columns
 from ebm.graph.terms import as_slice, row_chunks
 from ebm.graph.units import is_tabular
@@ -27,13 +31,14 @@ class Dataset:
 
     def __init__(self, model: Model, data: Any) -> None:
         self.model = model
+        self._origin: Array | None = None
         self._stream = data if is_stream(data) else None
         self._table: Any = None if self._stream is not None else self._as_table(data)
         self.is_repeatable = not isinstance(self._stream, Iterator)
         pieces = self._pieces()
         if not self.is_repeatable:
             pieces, rest = _first_rows(pieces), pieces
-            self._stream = itertools.chain(pieces, rest)
+            self._ahead, self._stream = pieces, itertools.chain(pieces, rest)
         self._summarise(pieces)
 
     def _as_table(self, data: Any) -> Any:
@@ -102,8 +107,36 @@ class Dataset:
         self.mean = origin + shift
         self.variance = np.maximum(squares / np.maximum(self.count, 1) - shift**2, 0)
 
+    @functools.cached_property
+    def digests(self) -> tuple[str, str | None]:
+        """SHA-256 of the rows in any order, and in theirs. Neither depends on the dtype or container.
+
+        A stream has no order, as it may shuffle itself. An iterator is known by its first rows.
+        """
+        total, order = 0, hashlib.sha256()
+        for piece in self._pieces() if self.is_repeatable else self._ahead:
+            # Adding zero turns -0.0 into 0.0, and NaN too has several bit patterns.
+            values = np.ascontiguousarray(piece, "<f8") + 0.0
+            values[np.isnan(values)] = np.nan
+            for row in values:
+                digest = hashlib.sha256(row).digest()
+                total += int.from_bytes(digest, "big")
+                order.update(digest)
+        return f"{total % 2**256:064x}", None if self._table is None else order.hexdigest()
+
+    def shifted(self, shift: Shift) -> Dataset:
+        """The same data, less the origin of `shift`."""
+        moved = copy.copy(self)
+        moved._origin = shift.visible_origin
+        moved.mean = self.mean - shift.origin[self.model.unit_of]
+        moved.preview = self.preview - shift.visible_origin
+        return moved
+
     def runs(self, size: int, rng: np.random.Generator | None) -> Iterator[Array]:
         """One pass in runs of `size` rows, and then the rest. A stream is shuffled piece by piece."""
+        return (run if self._origin is None else run - self._origin for run in self._runs(size, rng))
+
+    def _runs(self, size: int, rng: np.random.Generator | None) -> Iterator[Array]:
         if self._table is not None:
             order = None if rng is None else rng.permutation(self.n_rows)
             for first in range(0, self.n_rows, size):

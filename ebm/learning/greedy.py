@@ -13,7 +13,7 @@ from ebm.kernels.seeds import resolve_seed, stream
 from ebm.learning.defaults import FEATURE_DECAY
 from ebm.learning.fit import fit
 from ebm.learning.history import History
-from ebm.learning.run import Store, require_same_run, require_store
+from ebm.learning.run import MEANS, ORDER, VALUES, Store, require_same_run, require_store
 
 OF_THE_WHOLE_RUN = {"model", "data", "seed", "checkpoint", "validation"}
 
@@ -45,13 +45,17 @@ def fit_greedily(
     settings: list[dict[str, Any]],
     checkpoint: Store | None,
     seed: int | None,
+    identity: dict[str, str],
 ) -> list[History]:
-    """`inputs` gives the training and the validation data of a layer, once those below it are trained."""
+    """`inputs` gives the training and the validation data of a layer, once those below it are trained.
+
+    `identity` is what a checkpoint must share of the stack's data.
+    """
     require_store(checkpoint)
     saved = checkpoint.read(stack) if checkpoint else None
     if saved:
-        require_same_run(saved, {}, seed)
-    progress = _Progress(stack, checkpoint, saved["seed"] if saved else resolve_seed(seed))
+        require_same_run(saved, identity, seed)
+    progress = _Progress(stack, checkpoint, identity, saved["seed"] if saved else resolve_seed(seed))
     if saved:
         progress.finished = [History.from_state(state) for state in saved["finished"]]
         progress.current = saved["current"]
@@ -77,6 +81,7 @@ class _Progress:
 
     stack: Stack
     store: Any
+    identity: dict[str, str]
     seed: int
     finished: list[History] = field(default_factory=list)
     current: dict[str, Any] | None = None
@@ -89,6 +94,9 @@ class _Progress:
 
     def write(self, model: Model | Stack, run: dict[str, Any]) -> None:
         finished = [history.state() for history in self.finished]
+        # Features differ in their last digits between devices, so the stack's data stands for them.
+        known = (VALUES, ORDER, MEANS) if self.identity else ()
+        run = run | {"identity": {name: fact for name, fact in run["identity"].items() if name not in known}}
         self.store.write(
-            self.stack, {"identity": {}, "seed": self.seed, "finished": finished, "current": run}
+            self.stack, {"identity": self.identity, "seed": self.seed, "finished": finished, "current": run}
         )

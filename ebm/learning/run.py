@@ -22,6 +22,9 @@ from ebm.learning.settings import Settings
 from ebm.learning.trainer import Trainer
 from ebm.learning.validation import Validation
 
+VALUES, ORDER, MEANS = "data's digest", "row order's digest", "sum of the data's means"
+"""What a checkpoint knows of its data."""
+
 
 class Store(Protocol):
     """Where a run is kept between processes: an `ebm.Checkpoint`."""
@@ -54,9 +57,12 @@ class Run:
 
     def __post_init__(self) -> None:
         self.n_updates = self.epochs * math.ceil(self.data.n_rows / self.trainer.batch_size)
+        self._start()
+
+    def _start(self) -> None:
+        self.reconstruction = Reconstruction(self.trainer.plan, self.trainer.data, self.history.seed)
         if self.trainer.settings.sparsity and self.rate:
             self.trainer.ascent.set_sparsity_cost(self.trainer.settings.sparsity_cost / self.rate)
-        self.reconstruction = Reconstruction(self.trainer.plan, self.data.preview, self.history.seed)
 
     def complete(
         self, callback: Callable[[Epoch], Any] | None, store: Store | None, report: Callable[..., None]
@@ -110,6 +116,7 @@ class Run:
 
     def restore(self, state: dict[str, Any]) -> None:
         self.trainer.restore(state["trainer"])
+        self._start()
         self.history.epochs = History.from_state(state["history"]).epochs
         self.earlier_seconds = self.history[-1].seconds
         if self.validation and state["validation"]:
@@ -119,7 +126,7 @@ class Run:
 def identity(settings: Settings, data: Dataset, shuffle: bool) -> dict[str, str]:
     """What a run must share with the checkpoint that it resumes."""
     facts = {"shuffle": str(bool(shuffle)), "number of rows": str(data.n_rows)}
-    facts["sum of the data's means"] = f"{data.mean.sum():.6g}"
+    facts |= {MEANS: f"{data.mean.sum():.6g}", **data_identity(data)}
     pending: list[tuple[str, Any]] = list(vars(settings).items())
     for name, value in pending:
         is_plain = isinstance(value, int | float | np.number | None)
@@ -131,11 +138,18 @@ def identity(settings: Settings, data: Dataset, shuffle: bool) -> dict[str, str]
     return facts
 
 
+def data_identity(data: Dataset) -> dict[str, str]:
+    return {name: digest for name, digest in zip((VALUES, ORDER), data.digests, strict=True) if digest}
+
+
 def require_same_run(saved: dict[str, Any], facts: dict[str, str], seed: int | None) -> None:
     before = saved["identity"] | {"seed": str(saved["seed"])}
+    if VALUES in before:
+        # The sum only stands in for the digest that early checkpoints lack, and rounding can change it.
+        before.pop(MEANS, None)
     for name, now in (facts if seed is None else facts | {"seed": str(seed)}).items():
         if before.get(name, now) != now:
             raise ValueError(
-                f"The checkpoint is of another run: its {name} is {before[name]}, not {now}. "
+                f"The checkpoint is of another run: its {name} is {before[name]:.24}, not {now:.24}. "
                 "Go on as it was made, or name another file."
             )

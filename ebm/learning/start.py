@@ -43,10 +43,14 @@ class Frame(NamedTuple):
 
 def frame_of(model: Model, data: Dataset) -> Frame:
     centre, gain = data.mean.copy(), np.ones(model.n_features)
+    # A hidden unit's bias makes up for the means of Gaussian columns, which must not move its centre.
+    means, pull = np.where(data.variance > 0, data.mean, 0.0), np.zeros(model.n_features)
+    for part in model.parts(Couplings) if means.any() else ():
+        pull += part.spread(part.parameters, means)
     for group in model.groups.values():
         units, columns = group.units, group.columns
         if group.hidden:
-            centre[columns] = units.mean(group.bias.parameters.ravel())
+            centre[columns] = units.mean(group.bias.parameters.ravel() + pull[columns])
         if isinstance(units, TwoValued):
             gain[columns] = 1 / (1 - units.low)
         elif not is_tabular(units):

@@ -10,18 +10,20 @@ import numpy as np
 from ebm.graph.checks import Array
 from ebm.graph.factors import Factor
 from ebm.graph.model import Model
+from ebm.graph.shift import Shift, movable_deviations, shift_to
 from ebm.graph.support import frozen_by, require_normalisable
 from ebm.graph.terms import Block, Couplings
 from ebm.kernels.device import Device
 from ebm.kernels.plan import Plan
 from ebm.kernels.structure import LAYER_DENSITY
-from ebm.learning.ascent import Ascent, presence
+from ebm.learning.ascent import Ascent, is_centred, presence
 from ebm.learning.conditional import ConditionalPhases
 from ebm.learning.data import Dataset
 from ebm.learning.defaults import default_decay
 from ebm.learning.discriminative import DiscriminativePhases
 from ebm.learning.formulas import Formula
 from ebm.learning.phases import Phases
+from ebm.learning.region import Region
 from ebm.learning.settings import Settings
 from ebm.learning.start import frame_of
 from ebm.samplers.conditional import Conditional, Discriminative
@@ -45,11 +47,20 @@ class DivergenceError(ArithmeticError):
 class Trainer:
     """Call `learn` with rows, and `settle` before reading the model.
 
-    `data` gives the centres and scales. Between calls, nothing else may change the model.
+    `data` gives the centres and scales. Between calls, nothing else may change the model. Where
+    Gaussian columns lie far from zero, `plan` holds a shifted copy of the model.
     """
 
     def __init__(self, model: Model, data: Dataset, settings: Settings, seed: int, device: Device) -> None:
         self.model, self.settings, self.n_updates = model, settings, 0
+        self._arguments = data, seed, device
+        self._prepare(data, seed, device, _shift(model, data, settings))
+
+    def _prepare(self, data: Dataset, seed: int, device: Device, shift: Shift | None) -> None:
+        model, settings = shift.model if shift else self.model, self.settings
+        self._shift = shift
+        self.data = data = data.shifted(shift) if shift else data
+        """The data in the coordinates of `plan.model`."""
         method = settings.sampler
         self.batch_size = min(settings.batch_size, data.n_rows) if data.is_repeatable else settings.batch_size
         n_chains = (method.n_chains or settings.batch_size) if isinstance(method, PCD) else self.batch_size
@@ -77,6 +88,9 @@ class Trainer:
         # Code on the host reads the model at every step, and must never meet a broken one.
         is_read = self.ascent.host_terms or isinstance(self.steps, Formula)
         self._guard_every = 1 if is_read or not moves_single_units(method) else GUARD
+        self._region = Region.of(self.ascent, self._free)
+        if self._region:
+            self._guard_every = min(self._guard_every, self._region.interval)
         self._keep_as_good()
         self._n_rows = data.n_rows if data.is_repeatable else np.inf
         self._set_decay()
@@ -93,14 +107,18 @@ class Trainer:
         A short last batch gets a shorter step, so that every row counts the same.
         """
         size = self.batch_size
+        if self._shift:
+            rows = rows - self._shift.visible_origin
         while len(rows):
             n_steps = max(1, min(len(rows) // size, RECENTRE - self.n_updates % RECENTRE, self._guard_every))
             run, rows = rows[: n_steps * size], rows[n_steps * size :]
             updates = self.n_updates + np.arange(n_steps)
             rates = rate_at(updates) * self.settings.optimizer.corrections(updates + 1.0)
+            if self._region:
+                self._region.mark()
             self.steps.take_steps(run, rates * min(1, len(run) / size))
             self.n_updates += n_steps
-            if self.n_updates - self._checked_at >= self._guard_every:
+            if self._region or self.n_updates - self._checked_at >= self._guard_every:
                 self.settle()
             if self.n_updates % RECENTRE == 0:
                 self.ascent.recentre(RECENTRE)
@@ -115,13 +133,22 @@ class Trainer:
         if after_interrupt:
             self.ascent.complete_step()
         if cause := self._fault():
-            for term, parameters in zip(self.model.terms, self._good, strict=True):
+            for term, parameters in zip(self._trained.terms, self._good, strict=True):
                 term.parameters = parameters
+        else:
+            self._keep_as_good()
+        if self._shift:
+            self._shift.write_back()
+        if cause:
             raise DivergenceError(
                 f"Training diverged between updates {self._checked_at:,} and {self.n_updates:,}: {cause}. "
                 "The model keeps the parameters from before. Lower the learning_rate, or add weight_decay."
             )
-        self._keep_as_good()
+
+    @property
+    def _trained(self) -> Model:
+        """`plan.model`, without a look at the device."""
+        return self._shift.model if self._shift else self.model
 
     def _fault(self) -> str | None:
         wiring, download = self.plan.wiring, self.plan.device.download
@@ -136,10 +163,8 @@ class Trainer:
                 leaps.append(np.abs(self.frame.scaled(term, term.parameters - before)).max())
         if max(leaps) > MAX_LEAP:
             return f"a parameter moved by {max(leaps):.3g}"
-        try:
-            require_normalisable(self.model, self._free)
-        except ValueError:
-            return "the Gaussian units' weights outgrew what can be normalised"
+        if self._region and (cause := self._region.retreat()):
+            return f"every step, however short, ends as follows. {cause}"
         return None
 
     def _scaled_biases(self) -> Array:
@@ -152,14 +177,31 @@ class Trainer:
     def state(self) -> dict[str, Any]:
         """All but the model that a new trainer needs, to go on bit for bit: JSON values and arrays."""
         self.settle()
-        return {"n_updates": self.n_updates, "ascent": self.ascent.state(), "chains": self.steps.state()}
+        return {
+            "n_updates": self.n_updates,
+            "origin": self._shift.origin if self._shift else None,
+            "ascent": self.ascent.state(),
+            "chains": self.steps.state(),
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
         """Go on from `state`. This trainer must have been made on the model as it was then."""
+        # The saved centres and chains lie about the saved origin, which format 1 may lack.
+        if (origin := state.get("origin")) is not None or self._shift:
+            self._prepare(*self._arguments, None if origin is None else Shift(self.model, origin))
         self.n_updates = state["n_updates"]
         self.ascent.restore(state["ascent"])
         self.steps.restore(state["chains"])
         self._keep_as_good()
+
+
+def _shift(model: Model, data: Dataset, settings: Settings) -> Shift | None:
+    """Gaussian columns that lie far from zero are learned about their means."""
+    if not is_centred(model, settings):
+        return None
+    deviations = movable_deviations(model)
+    deviations = np.where((deviations > 0) & (data.variance > 0), np.sqrt(data.variance), deviations)
+    return shift_to(model, data.mean, deviations)
 
 
 def _plan(model: Model, device: Device, n_chains: int) -> Plan:

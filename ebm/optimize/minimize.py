@@ -17,6 +17,7 @@ from ebm.kernels.device import open_device
 from ebm.kernels.pacing import progress_bar
 from ebm.kernels.seeds import resolve_seed
 from ebm.optimize.annealing import Annealing
+from ebm.optimize.centring import centred
 from ebm.optimize.quadratic.population import Evolution, PopulationSearch
 from ebm.optimize.quadratic.translate import is_quadratic
 from ebm.optimize.search import Interrupted, Search, Status
@@ -33,6 +34,7 @@ class Solvable(Protocol):
     def minimize(self) -> Callable[..., Any]: ...
 
 
+@centred
 def minimize(
     model: Model | Solvable,
     *,

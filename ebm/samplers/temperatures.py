@@ -8,6 +8,7 @@ from ebm.graph.checks import Array
 from ebm.graph.convert import biases, change_of_values
 from ebm.graph.factors import CompiledFunction, Tabular
 from ebm.graph.model import Model
+from ebm.graph.shift import movable_deviations
 from ebm.graph.terms import Couplings, Variance
 from ebm.graph.units import Categorical, is_tabular
 
@@ -15,6 +16,8 @@ HOT = 0.9
 """A spin glass freezes near a temperature equal to its typical field, and annealing gains little above."""
 COLD_QUANTILE = 0.05
 N_PROBES = 64
+DESCENT = 1e12
+"""Beta times the depth of a quadratic energy, at which noise no longer matters."""
 
 
 def field_scales(model: Model) -> Array:
@@ -26,17 +29,27 @@ def field_scales(model: Model) -> Array:
     for group in model.groups.values():
         if isinstance(group.units, Categorical):
             scale[group.columns], centre[group.columns] = group.units.k**-0.5, 1 / group.units.k
-    mean, variance = biases(model), np.zeros(model.n_features)
-    for part in model.parts(Couplings):
+    # A Gaussian unit that no factor reads follows its neighbours, whatever its scale and offset.
+    spread = movable_deviations(model) ** 2
+    follows, couplings = spread > 0, model.parts(Couplings)
+    scale[follows] = 0
+    mean, (variance, gain) = biases(model), np.zeros((2, model.n_features))
+    for part in couplings:
         mean += part.spread(part.parameters, centre)
         variance += part.spread(part.parameters**2, scale**2)
+    if follows.any():
+        means = spread * mean
+        for part in couplings:
+            mean += part.spread(part.parameters, means)
+            gain += part.spread(part.parameters**2, spread)
     for own in model.parts(Variance):
-        variance[own.columns] += own.parameters**-2.0
+        variance[own.columns] += np.where(follows[own.columns], 0.0, own.parameters**-2.0)
     for group in model.groups.values():
         if isinstance(group.units, Categorical):
             by_unit = mean[group.columns].reshape(len(group), -1)
             mean[group.columns] = (by_unit - by_unit.mean(axis=1, keepdims=True)).ravel()
-    squares = np.add.reduceat(scale**2 * (mean**2 + variance), model.starts[:-1])
+    by_feature = scale**2 * (mean**2 + variance) + (scale**2 * gain) ** 2 + (spread * variance) ** 2
+    squares = np.add.reduceat(by_feature, model.starts[:-1])
     unit_of = model.unit_of
     for table in model.parts(Tabular):
         finite = np.ma.masked_invalid(table.table)
@@ -69,7 +82,9 @@ def default_beta_range(model: Model) -> tuple[float, float]:
     scales = field_scales(model)
     scales = np.sort(scales[scales > 0])
     if not scales.size:
-        return 1.0, 1.0
+        # A quadratic energy has no barriers, so it is best descended from the start.
+        depth = np.sum((movable_deviations(model) * biases(model)) ** 2)
+        return (DESCENT / depth,) * 2 if depth else (1.0, 1.0)
     hot = 1 / (HOT * np.sqrt(np.mean(scales**2)))
     cold = np.log(model.n_units + 20) / (HOT * scales[int(COLD_QUANTILE * scales.size)])
     if not all(is_tabular(group.units) for group in model.groups.values()):

@@ -10,6 +10,7 @@ from typing import Any
 
 from ebm.graph.checks import Array
 from ebm.graph.model import Model
+from ebm.inference import centring
 from ebm.inference.exact.planner import MAX_BYTES, MAX_SECONDS, Choice
 from ebm.inference.exact.solver import GroundState, Solver
 from ebm.inference.exact.structure import Task
@@ -35,6 +36,7 @@ def method(
     return Solver(model, max_seconds=max_seconds, max_bytes=max_bytes).method(clamp, task=task)
 
 
+@centring.centred(centring.of_log_z)
 def log_partition(
     model: Model,
     *,
@@ -52,6 +54,7 @@ def log_partition(
     return Solver(model, max_seconds=max_seconds, max_bytes=max_bytes).log_partition(beta=beta, clamp=clamp)
 
 
+@centring.centred(centring.of_means)
 def marginals(
     model: Model,
     *,
@@ -73,6 +76,7 @@ def marginals(
     return Solver(model, max_seconds=max_seconds, max_bytes=max_bytes).marginals(beta=beta, clamp=clamp)
 
 
+@centring.centred(centring.of_states)
 def sample(
     model: Model,
     n_samples: int,
@@ -96,6 +100,7 @@ def sample(
     return solver.sample(n_samples, beta=beta, clamp=clamp, seed=seed)
 
 
+@centring.centred(centring.of_ground_state)
 def ground_state(
     model: Model, *, clamp: Any = None, max_seconds: float = MAX_SECONDS, max_bytes: float = MAX_BYTES
 ) -> GroundState:
@@ -108,6 +113,7 @@ def ground_state(
     return Solver(model, max_seconds=max_seconds, max_bytes=max_bytes).ground_state(clamp=clamp)
 
 
+@centring.centred()
 def log_likelihood(
     model: Model,
     data: Any,

@@ -5,28 +5,29 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ebm.graph.checks import Array, whole_number
 from ebm.graph.model import Model
+from ebm.graph.shift import Shift, shift_to_mode
 from ebm.graph.stack import Stack
-from ebm.graph.states import is_frame, remember_columns
+from ebm.graph.states import as_data, is_frame, remember_columns
 from ebm.graph.terms import Term
 from ebm.graph.units import Binary, Categorical, Gaussian, Unit
 from ebm.inference.samples import Samples
-from ebm.learning.data import is_stream
+from ebm.learning.data import Dataset, is_stream
 from ebm.learning.greedy import fit_greedily, settings_by_layer
 from ebm.learning.history import History
-from ebm.learning.run import Store
+from ebm.learning.run import Store, data_identity
 from ebm.models.deep import features, unrolling, wake_sleep
 from ebm.models.deep.bound import LowerBound, lower_bound
 from ebm.models.deep.features import LABEL
 from ebm.models.deep.generation import generate
 from ebm.models.deep.joint import joint_model
 from ebm.models.machines import BINARY, RBM
-from ebm.networks.network import Layer, Network, complete_rows
+from ebm.networks.network import Layer, Network, complete_rows, real_columns
 
 
 def layer_sizes(sizes: Any) -> list[Any]:
@@ -149,7 +150,14 @@ class DBN(Stack):
                 held_out = None if held_out is None else features.with_labels(held_out, np.nan)
             return rows, held_out
 
-        return fit_greedily(self, self.layers, inputs, settings, checkpoint, seed)
+        identity = self._identity(data, labels) if checkpoint and not isinstance(data, Iterator) else {}
+        return fit_greedily(self, self.layers, inputs, settings, checkpoint, seed, identity)
+
+    def _identity(self, data: Any, labels: Array | None) -> dict[str, str]:
+        facts = data_identity(Dataset(unrolling.inputs_of(self.layers[0]), data))
+        if labels is not None:
+            facts["labels' digest"] = str(Dataset(real_columns("label", 1), labels[:, None]).digests[1])
+        return facts
 
     def _unlabelled_rows(self, data: Any) -> Any:
         """The data of a lone RBM, as a table that its labels can join."""
@@ -204,7 +212,13 @@ class DBN(Stack):
         A label unit is summed out. The `options` are those of `ebm.log_partition`, for the top RBM.
         Where that needs AIS, the bound is as sure as its estimate.
         """
-        return lower_bound(self.layers, self.generators, data, options)
+        layers, generators = list(self.layers), list(self.generators)
+        if shift := shift_to_mode([*generators, self.top][0]):
+            origin = shift.origin[: self.sizes[0]]
+            data = as_data(unrolling.inputs_of(layers[0]), data) - origin
+            for rbms in filter(None, (layers, generators)):
+                rbms[0] = cast(RBM, Shift(rbms[0], shift.origin).model)
+        return lower_bound(layers, generators, data, options)
 
     def to_model(self) -> Model:
         """An undirected model with exactly this joint distribution, and the top RBM's Z.

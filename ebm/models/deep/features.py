@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,6 +11,7 @@ from scipy.special import softmax
 
 from ebm.graph.checks import Array, numeric
 from ebm.graph.labels import is_frame, rows_like, stack_rows
+from ebm.graph.shift import shift_to_mode
 from ebm.graph.states import as_data
 from ebm.inference.features import free_energy, transform
 from ebm.kernels.pacing import progress_bar
@@ -109,6 +110,8 @@ def label_scores(top: RBM, x: Any, **place: Any) -> Array:
 
 
 def label_probabilities(top: RBM, x: Any, **place: Any) -> Array:
+    if shift := shift_to_mode(top):
+        top, x = cast(RBM, shift.model), (x.toarray() if sp.issparse(x) else x) - shift.visible_origin[:-1]
     return softmax(label_scores(top, x, **place), axis=1)
 
 

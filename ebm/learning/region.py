@@ -1,0 +1,97 @@
+"""Keep training inside the region where a continuous energy can be normalised."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from ebm.graph.checks import Array
+from ebm.graph.factors import Factor
+from ebm.graph.support import pairs_among, require_normalisable
+from ebm.graph.terms import Variance
+from ebm.learning.ascent import Ascent
+
+HALVINGS = 8
+"""A step that still leaves the region after this many is taken back whole."""
+MOST_TRIED = 16
+"""Up to this many parameters of factors are tried one by one as the cause."""
+MOST_REFUSALS = 50
+"""After this many steps in a row are taken back whole, training has run away."""
+PAIRS_PER_STEP = 20_000
+"""With more weights between Gaussian units, a check costs several steps, and is made less often."""
+
+
+class Region:
+    """Call `mark` before some steps, and `retreat` after them. `free` marks the units that are not given."""
+
+    def __init__(self, ascent: Ascent, free: Array, n_pairs: int) -> None:
+        self.ascent, self.free = ascent, free
+        self.interval = 1 + n_pairs // PAIRS_PER_STEP
+        """How many steps may lie between the two calls."""
+        self.n_refusals = 0
+        self.mark()
+
+    @classmethod
+    def of(cls, ascent: Ascent, free: Array) -> Region | None:
+        """None if no step can leave the region: no factor reads a Gaussian unit, and no weight joins two."""
+        model = ascent.plan.model
+        is_gaussian = np.zeros(model.n_features, dtype=bool)
+        for own in model.parts(Variance):
+            is_gaussian[own.columns] = True
+        is_gaussian &= free[model.unit_of]
+        n_pairs = pairs_among(model, is_gaussian)[0].size
+        is_read = any(is_gaussian[factor.columns].any() for factor in model.parts(Factor))
+        return cls(ascent, free, n_pairs) if n_pairs or is_read else None
+
+    def mark(self) -> None:
+        self._before = self.ascent.position()
+
+    def retreat(self) -> str | None:
+        """Shorten steps that have left the region. Returns the cause once `MOST_REFUSALS` is reached."""
+        if (cause := self._violation()) is None:
+            self.n_refusals = 0
+            return None
+        after = self.ascent.position()
+        if self._hold_one_parameter(after) or self._shorten(after):
+            self.n_refusals = 0
+            return None
+        self.ascent.move_to(self._before)
+        self.n_refusals += 1
+        return cause if self.n_refusals >= MOST_REFUSALS else None
+
+    def _hold_one_parameter(self, after: list[Array]) -> bool:
+        """Take back one parameter of a factor, so that the rest still learn while it is on the boundary."""
+        entries = (
+            (number, index)
+            for number in range(len(self.ascent.host_terms))
+            for index in np.ndindex(after[number].shape)
+        )
+        for number, index in itertools.islice(entries, MOST_TRIED):
+            position = [array.copy() for array in after]
+            position[number][index] = self._before[number][index]
+            self.ascent.move_to(position)
+            if self._violation() is None:
+                return True
+        return False
+
+    def _shorten(self, after: list[Array]) -> bool:
+        def move(share: float) -> None:
+            self.ascent.move_to(
+                [old + share * (new - old) for old, new in zip(self._before, after, strict=True)]
+            )
+
+        for halvings in range(1, HALVINGS + 1):
+            move(0.5**halvings)
+            if self._violation() is None:
+                # Right at the boundary the variance has no bound, so go at most half of the way there.
+                move(0.5 ** (halvings + 1))
+                return self._violation() is None
+        return False
+
+    def _violation(self) -> str | None:
+        try:
+            require_normalisable(self.ascent.plan.model, self.free)
+        except ValueError as error:
+            return str(error)
+        return None
