@@ -31,6 +31,7 @@ from .optimize.search import Interrupted
 from .optimize.solution import Solution
 from .problems import Answer, Problem
 from .samplers.annealing import SimulatedAnnealing
+from .samplers.clusters import SwendsenWang
 from .samplers.conditional import Conditional, Discriminative
 from .samplers.contrastive import CD, PCD
 from .samplers.deterministic import Exact, PseudoLikelihood
@@ -83,6 +84,7 @@ __all__ = [
     "SimulatedAnnealing",
     "Solution",
     "Spin",
+    "SwendsenWang",
     "Term",
     "Unit",
     "applications",

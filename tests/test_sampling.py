@@ -11,7 +11,7 @@ from oracle import Case, assert_distributed, complete, random_case, ring
 from scipy.special import gammaln, softmax
 
 import ebm
-from ebm.inference import sampling
+from ebm.inference import mixing, sampling
 from ebm.inference.agreement import LOOKS, Watch
 from ebm.inference.estimate import ConvergenceWarning
 from ebm.kernels.chains import Chains
@@ -66,13 +66,15 @@ def test_chains_that_agree_stay_with_gibbs(no_exact, device):
     assert_mean(samples.mean(), case.probabilities() @ case.energies(), 0.05)
 
 
-@pytest.mark.parametrize("field", [0.004, 0.1])
-def test_a_cold_magnet_gets_the_right_weight_for_each_mode(field):
+@pytest.mark.parametrize(("field", "tempers"), [(0.004, False), (0.004, True), (0.1, False)])
+def test_a_cold_magnet_gets_the_right_weight_for_each_mode(field, tempers, monkeypatch):
+    if tempers:
+        monkeypatch.setattr(mixing.BurnIn, "_weighed", lambda *_: ({}, True))
     n, beta, n_up = 60, 2.0, np.arange(61)
     total = 2 * n_up - n
     weights = softmax(beta * (total**2 / (2 * n) + field * total) - gammaln(n_up + 1) - gammaln(n - n_up + 1))
     samples = ebm.sample(magnet(n, field), 2048, beta=beta, seed=0)
-    assert isinstance(samples.sampler, ebm.ParallelTempering) and samples.converged
+    assert isinstance(samples.sampler, ebm.ParallelTempering) == tempers and samples.converged
     # With 16 chains the standard error is itself uncertain, so the margin is fixed: five true ones.
     assert (samples.states.sum(axis=1) > 0).mean() == pytest.approx(weights[total > 0].sum(), abs=0.07)
 
@@ -81,7 +83,6 @@ def test_a_cold_potts_model_visits_every_colour(no_exact):
     model = ebm.Model()
     model.connect(model.add_units("s", 7, ebm.Categorical(3), bias=[0.0, 0.1, -0.1]), weights=3.0)
     samples = ebm.sample(model, 4096, seed=0)
-    assert isinstance(samples.sampler, ebm.ParallelTempering)
     shares = np.bincount(samples.states[:, 0]) / 4096
     assert shares == pytest.approx(ebm.exact.marginals(model)[:3], abs=0.06)
 
@@ -95,9 +96,9 @@ def test_a_critical_lattice_has_the_right_energy(no_exact):
 
 def test_chains_that_never_agree_raise_or_with_hidden_units_warn():
     with pytest.raises(ebm.MixingError, match="time_limit"):
-        ebm.sample(magnet(60, 0.0), beta=2.0, time_limit=0, seed=0)
+        ebm.sample(magnet(60, 0.01), beta=2.0, time_limit=0, seed=0)
     with pytest.warns(ConvergenceWarning, match="R-hat"):
-        samples = ebm.sample(magnet(60, 0.0, hidden=1), 10, beta=2.0, time_limit=0, seed=0)
+        samples = ebm.sample(magnet(60, 0.01, hidden=1), 10, beta=2.0, time_limit=0, seed=0)
     assert samples.converged is False and samples.states.shape == (10, 61)
     assert "NOT converged" in repr(samples)
     with pytest.raises(ValueError, match="ask for 256 samples"):
@@ -114,7 +115,7 @@ def test_a_mode_that_shows_in_no_single_unit_is_seen():
             for _ in range(LOOKS):
                 chains.states = np.where(rng.random((32, 1000)) < chance, 1, -1)
                 watch.look()
-            r_hat = watch.r_hat()
+            [r_hat] = watch.r_hats()
         assert (r_hat < 1.1) == agreed
 
 

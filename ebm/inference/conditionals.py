@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,18 +15,25 @@ from ebm.graph.terms import row_chunks
 from ebm.graph.units import Categorical, TwoValued
 from ebm.inference import centring, exact
 from ebm.inference.arguments import require_distribution, require_model
+from ebm.inference.completion import may_clash, reconciled
+from ebm.inference.forbidden import can_forbid
+from ebm.inference.mean_field import feature_scales
 from ebm.inference.mixing import FEWEST_CHAINS
-from ebm.inference.samples import Samples
+from ebm.inference.modes.starts import nearest_states
+from ebm.inference.samples import UNSEEN, Samples
 from ebm.inference.sampling import DEFAULT_CHAINS, sample
 from ebm.kernels.device import open_device
 from ebm.kernels.pacing import progress_bar
 from ebm.kernels.seeds import resolve_seed, stream
+from ebm.samplers.annealing import SimulatedAnnealing
 from ebm.samplers.protocol import Sampler
 
 Method = Literal["exact", "sample"]
 
 EXACT_SECONDS = 10.0
 N_SAMPLES, N_SAMPLES_PER_ROW = 4096, 256
+N_CANDIDATES, N_CANDIDATES_IF_HARD = 8, 64
+"""Draws against which a row's most probable values are held."""
 BATCH_VALUES = 1 << 26
 """Rows are sampled in batches whose draws have about this many values."""
 TIME_LIMIT, LEAST_SHARE = 50.0, 0.1
@@ -114,7 +121,7 @@ def marginals(
     """
     query = _Query(model, beta, method, n_samples, sampler, time_limit, seed, n_threads, device, progress)
     held = as_clamp(model, clamp)
-    means, stderr, name = query.means(np.atleast_2d(held))
+    means, stderr, name, _ = query.means(np.atleast_2d(held))
     rows = slice(None) if held.ndim == 2 else 0
     index = clamp.index if is_frame(clamp) else None
     return Marginals(model, means[rows], stderr[rows], name, query.converged, index)
@@ -139,7 +146,8 @@ def impute(
     """A copy of `data`, as a float array or a DataFrame, with every NaN filled in from its row.
 
     "mode" gives a binary, spin or categorical unit its most probable value, and a continuous one its mean.
-    "mean" gives two-valued units their means too. "draw" takes the missing values of a row
+    Under hard constraints, or where those values contradict each other, the row gets the values that
+    are most probable together. "mean" gives two-valued units their means. "draw" takes a row's values
     from their joint distribution, which keeps their spread. For the rest see `marginals`.
 
     >>> import ebm
@@ -163,6 +171,14 @@ def impute(
     for column in np.flatnonzero(missing.any(axis=0)):
         frame.isetitem(positions[column], values[:, column])
     return frame
+
+
+class _Means(NamedTuple):
+    values: Array
+    stderr: Array
+    method: str
+    draws: Array | None
+    """A few for each row, if it was sampled."""
 
 
 class _Query:
@@ -195,34 +211,61 @@ class _Query:
         self.time_limit = non_negative("time_limit", time_limit, infinite=True)
         self.converged: bool | None = None if sampler else True
 
-    def means(self, rows: Array) -> tuple[Array, Array, str]:
-        """The mean features, their standard errors, and the method's name."""
+    def means(self, rows: Array, n_kept: int = 0) -> _Means:
         if name := self._exact_method(rows, "marginals"):
             means = self.solver.marginals(beta=self.beta, clamp=rows)
-            return means, np.zeros_like(means), name
+            return _Means(means, np.zeros_like(means), name, None)
         means, stderr = np.empty((2, len(rows), self.model.n_features))
+        draws = []
         for some, samples in self._batches(rows):
+            draws.append(samples.states[:, samples.states.shape[1] - n_kept :].copy())
             for row, states in enumerate(samples.states, some.start):
                 by_chain = states.reshape(-1, samples.n_chains, self.model.n_units).swapaxes(0, 1)
                 own = np.array([self._mean_features(chain) for chain in by_chain])
                 means[row], stderr[row] = own.mean(axis=0), own.std(axis=0, ddof=1) / np.sqrt(len(own))
-        return means, stderr, "sampling"
+                if ancestry := samples.ancestries.get(row - some.start):
+                    stderr[row] = np.maximum(stderr[row], ancestry.stderr(self.model.features(states)))
+            # A value that is too rare to be drawn still moves the mean.
+            unseen = UNSEEN * feature_scales(self.model, self.beta) / samples.states.shape[1]
+            stderr[some] = np.hypot(stderr[some], unseen) * np.isnan(rows[some])[:, self.model.unit_of]
+        return _Means(means, stderr, "sampling", np.concatenate(draws))
 
     def values(self, rows: Array, fill: str) -> Array:
         """A value for every unit."""
         if fill == "draw":
             if self._exact_method(rows, "sample"):
                 return self.solver.sample(1, beta=self.beta, clamp=rows, seed=self.seed)[:, 0]
-            # Some chains of each row start in order, so the last one is the most typical.
+            # Some chains of each row start at its modes, and the last one at random.
             return np.concatenate([samples.states[:, -1] for _, samples in self._batches(rows, 1)])
-        means, values = self.means(rows)[0], np.empty(rows.shape)
+        n_draws = N_CANDIDATES_IF_HARD if can_forbid(self.model) else N_CANDIDATES
+        means = self.means(rows, n_draws)
+        values = np.where(np.isnan(rows), nearest_states(self.model, means.values), rows)
+        doubtful = np.flatnonzero(may_clash(self.model, rows, means.values))
+        if fill == "mean" and self.model.n_features == self.model.n_units:
+            doubtful = doubtful[:0]
+        for run in row_chunks(doubtful.size, n_draws * self.model.n_units // 8):
+            some = doubtful[run]
+            if means.draws is None:
+                draws = self.solver.sample(n_draws, beta=self.beta, clamp=rows[some], seed=self.seed)
+            else:
+                draws = means.draws[some]
+            values[some] = reconciled(self.solver, self.beta, values[some], draws, self._optima(rows[some]))
         for group in self.model.groups.values():
-            own = group.units.decode(means[:, group.columns])
-            if fill == "mode" and group.units.values and group.units.width == 1:
-                listed = np.array(group.units.values)
-                own = listed[np.abs(own[..., None] - listed).argmin(axis=-1)]
-            values[:, group.indices] = own
+            if fill == "mean" and group.units.width == 1:
+                values[:, group.indices] = means.values[:, group.columns]
         return values
+
+    def _optima(self, rows: Array) -> Array:
+        """States of least energy, (n_rows, n, n_units). Only hard constraints are worth annealing for."""
+        try:
+            return self.solver.ground_state(clamp=rows).state[:, None]
+        except exact.TooCostly:
+            if not can_forbid(self.model):
+                return np.empty((len(rows), 0, self.model.n_units))
+            options: dict[str, Any] = self.options | {"sampler": SimulatedAnnealing(), "progress": False}
+            return sample(
+                self.model, FEWEST_CHAINS, n_chains=FEWEST_CHAINS, clamp=rows, seed=self.seed, **options
+            ).states
 
     def _exact_method(self, rows: Array, task: Any) -> str | None:
         require_distribution(self.model, rows, self.beta)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -34,13 +34,36 @@ class Estimate:
     reverse: Any = None
     """The same quantity from chains that ran the other way, whose bias has the opposite sign."""
     converged: bool | None = True
-    """Whether the weights are even and the two directions agree; None if that was not checked."""
+    """Whether all modes were weighed evenly and both directions agree; None if that was not checked."""
     rows: Array | None = None
     """For a likelihood, that of each row."""
 
     @property
     def exact(self) -> bool:
         return self.method != "AIS"
+
+    @staticmethod
+    def gathered(pieces: list[tuple[Array, Estimate]]) -> Estimate:
+        """One estimate by AIS for a batch, from pieces that each serve the rows listed beside them."""
+        annealed = [piece for _, piece in pieces if not piece.exact]
+        value, stderr, ess, reverse = np.empty((4, sum(len(rows) for rows, _ in pieces)))
+        for rows, piece in pieces:
+            value[rows], stderr[rows] = piece.value, piece.stderr
+            ess[rows] = np.mean(annealed[0].ess) if piece.exact else piece.ess
+            reverse[rows] = piece.value if piece.reverse is None else piece.reverse
+        verdicts = [piece.converged for piece in annealed]
+        has_reverse = all(piece.reverse is not None for piece in annealed)
+        converged = None if None in verdicts else all(verdicts)
+        return Estimate(value, stderr, "AIS", ess, reverse if has_reverse else None, converged)
+
+    def at_least(self, bound: Array | float) -> Estimate:
+        """Raised to a lower bound that is known. An estimate that was clearly below it has not converged."""
+        if self.exact or not np.any(self.value < bound):
+            return self
+        is_refuted = np.any(self.value + 5 * self.stderr + 1e-3 < bound - 1e-12 * np.abs(bound))
+        converged = self.converged and not is_refuted
+        reverse = None if self.reverse is None else np.maximum(self.reverse, bound)
+        return replace(self, value=np.maximum(self.value, bound), reverse=reverse, converged=converged)
 
     def __float__(self) -> float:
         return float(self.value)

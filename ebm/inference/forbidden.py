@@ -7,11 +7,20 @@ from typing import Any
 import numpy as np
 
 from ebm.graph.checks import Array
-from ebm.graph.factors import Factor
+from ebm.graph.factors import CompiledFunction, Factor, Tabular
+from ebm.graph.model import Model
 from ebm.kernels.chains import Chains
 from ebm.samplers.protocol import moves_single_units
 
 RESTATE = "A Categorical unit can stand for an exactly-one group, and a finite penalty for other constraints."
+
+
+def has_hard_tables(model: Model) -> bool:
+    return any(np.isinf(factor.table).any() for factor in model.parts(Tabular))
+
+
+def can_forbid(model: Model) -> bool:
+    return bool(model.parts(CompiledFunction)) or has_hard_tables(model)
 
 
 def trapped(factor: Factor, remark: str) -> ValueError:
@@ -29,9 +38,7 @@ def require_open_ways(chains: Chains, sampler: Any) -> None:
 
 
 def require_allowed(chains: Chains, states: Array) -> None:
-    plan = chains.plan
-    can_forbid = plan.compiled or any(np.isinf(factor.table).any() for factor in plan.tabular)
-    if can_forbid and np.isinf(chains.model.energy(states)).any():
+    if can_forbid(chains.model) and np.isinf(chains.model.energy(states)).any():
         raise ValueError(
             "Some chains found no allowed state. Either the factors and the clamp leave none, "
             "or the chains need a longer burn_in or an allowed start."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -57,10 +58,15 @@ def log_likelihood(
     place = open_device(device, n_threads, executor)
     sums = Sums(model, beta, method, n_sweeps, n_chains, time_limit, seed, place, progress)
     require_distribution(model, held, sums.beta)
-    examples = with_hidden(model, rows[:: 1 + len(rows) // MAX_EXAMPLES])
     if clamp is not None:
         rows = _with_clamp(model, rows, held)
-    above, below = _sum_out(sums, rows), sums.log_partition(held, examples)
+    above = _sum_out(sums, rows)
+    examples = _widened(model, rows if len(held) > 1 else rows[_exemplary(above.value)])
+    below = sums.log_partition(held, examples)
+    if all(group.units.values for group in model.groups.values() if not group.hidden):
+        if above.exact and not below.exact:
+            below = below.at_least(above.value if len(held) > 1 else log_total(model, rows, above.value))
+        above = replace(above, value=np.minimum(above.value, below.value))
     annealed = [part for part in (above, below) if not part.exact]
     by_row, has_reverse = above.value - below.value, all(part.reverse is not None for part in annealed)
     verdicts = [part.converged for part in annealed]
@@ -75,6 +81,23 @@ def log_likelihood(
     )
     warn_if_unsettled(estimate)
     return estimate
+
+
+def _widened(model: Model, rows: Array) -> Array:
+    return rows.astype(np.float64) if rows.shape[1] == model.n_units else with_hidden(model, rows)
+
+
+def _exemplary(log_weights: Array) -> Array:
+    """Which rows the search for modes may start from: the heaviest, and an even selection."""
+    return np.r_[log_weights.argmax(), 0 : len(log_weights) : 1 + len(log_weights) // MAX_EXAMPLES]
+
+
+def log_total(model: Model, rows: Array, log_weights: Array) -> float:
+    """A lower bound on log Z from discrete rows: the sum over the distinct complete ones, or any other."""
+    visible = rows[:, ~model.hidden] if rows.shape[1] == model.n_units else rows
+    complete = np.flatnonzero(~np.isnan(visible).any(axis=1))
+    distinct = list({(visible[row] + 0.0).tobytes(): row for row in complete}.values())
+    return float(max(np.logaddexp.reduce(log_weights[distinct], initial=-np.inf), log_weights.max()))
 
 
 def _with_clamp(model: Model, data: Array, clamp: Array) -> Array:
@@ -93,23 +116,15 @@ def _sum_out(sums: Sums, rows: Array) -> Estimate:
     if (estimate := sums.exactly(rows)) is not None:
         return estimate
     model = sums.model
-    wide = rows if rows.shape[1] == model.n_units else with_hidden(model, rows)
+    wide = _widened(model, rows)
     is_easy = ~np.isnan(wide[:, ~model.hidden]).any(axis=1)
     easy = sums.exactly(wide[is_easy]) if 0 < is_easy.sum() < len(wide) else None
     is_easy &= easy is not None
     tolerance = min(ROW_TOLERANCE, TOLERANCE * math.sqrt(len(wide)))
     hard = sums.by_annealing(wide[~is_easy], tolerance=tolerance, time_share=0.5, number=1)
-
-    def merged(values: Array, known: Any) -> Array:
-        result = np.empty(len(wide))
-        result[~is_easy], result[is_easy] = values, known
-        return result
-
-    known = 0.0 if easy is None else easy.value
-    reverse = None if hard.reverse is None else merged(hard.reverse, known)
-    return Estimate(
-        merged(hard.value, known), merged(hard.stderr, 0.0), "AIS", hard.ess, reverse, hard.converged
-    )
+    if easy is None:
+        return hard
+    return Estimate.gathered([(np.flatnonzero(~is_easy), hard), (np.flatnonzero(is_easy), easy)])
 
 
 def _reverse_mean(part: Estimate) -> float:

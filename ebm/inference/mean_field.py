@@ -57,19 +57,51 @@ def mean_field(
     snapshot, held = Snapshot(model, beta), as_clamp(model, clamp)
     max_sweeps, tolerance = whole_number("max_sweeps", max_sweeps), non_negative("tolerance", tolerance)
     rows = np.atleast_2d(held)
-    ascent = _Ascent(snapshot, np.isnan(rows).any(axis=0), np.random.default_rng(seed))
-    # A model that cannot be normalised may overflow on the way; its bound gives it away below.
-    with np.errstate(all="ignore"):
-        runs = [
-            ascent.run(rows[some], max_sweeps, tolerance)
-            for some in row_chunks(len(rows), ascent.starts.size)
-        ]
+    ascent = Ascent(snapshot, np.isnan(rows).any(axis=0))
+    # Independent units end in the same place from any start.
+    starts = _starts(snapshot, np.random.default_rng(seed))[
+        : 3 if ascent.weights.nnz or ascent.factors else 1
+    ]
+    runs = []
+    for some in row_chunks(len(rows), starts.size):
+        clamps = rows[some].repeat(len(starts), axis=0)
+        grown = ascent.run(clamps, np.tile(starts, (len(rows[some]), 1)), max_sweeps, tolerance)
+        best = grown.bounds.reshape(-1, len(starts)).argmax(axis=1) + np.arange(0, len(clamps), len(starts))
+        runs.append((grown.means[best], grown.bounds[best], grown.converged[best]))
     means, bound, converged = map(np.concatenate, zip(*runs, strict=True))
     if not (bound < np.inf).all():
         raise ValueError(f"The model cannot be normalised at beta = {beta}: its mean-field bound diverges")
     if held.ndim == 2:
         return MeanField(means, bound, converged)
     return MeanField(means[0], float(bound[0]), bool(converged[0]))
+
+
+class Grown(NamedTuple):
+    """Where some ascents ended, with a row for each."""
+
+    means: Array
+    fields: Array
+    """Those behind the means, times beta."""
+    bounds: Array
+    converged: Array
+
+
+def feature_scales(model: Model, beta: float) -> Array:
+    """For each feature, the range of its values or, if it is continuous, two standard deviations."""
+    scales = np.ones(model.n_features)
+    for group in model.groups.values():
+        units = group.units
+        if isinstance(units, Gaussian):
+            scales[group.columns] = 2 * np.sqrt(units.variance / (beta or 1.0))
+        elif units.values is None:
+            # A unit's variance is the slope of its mean against its field.
+            step = np.full(len(group), 1e-4 * beta)
+            with np.errstate(all="ignore"):
+                variance = (units.mean(-step, beta) - units.mean(-2 * step, beta)) / step
+            scales[group.columns] = 2 * np.sqrt(np.where(variance > 0, variance, 1.0))
+        elif units.width == 1:
+            scales[group.columns] = np.ptp(units.values) or 1.0
+    return scales
 
 
 class _Rows(NamedTuple):
@@ -87,8 +119,10 @@ class _Rows(NamedTuple):
         return _Rows(*(array.take(columns, axis=1) for array in self))
 
 
-class _Ascent:
-    def __init__(self, snapshot: Snapshot, free: Array, rng: np.random.Generator) -> None:
+class Ascent:
+    """Coordinate ascent of the bound over the units in the mask `free`, from any starts."""
+
+    def __init__(self, snapshot: Snapshot, free: Array) -> None:
         from ebm.kernels.colouring import colour_units
 
         self.snapshot, model = snapshot, snapshot.model
@@ -106,45 +140,52 @@ class _Ascent:
             for group in model.groups.values()
             for colour in np.unique(colours[group.indices][free[group.indices]])
         ]
-        # Independent units end in the same place from any start.
-        self.starts = _starts(snapshot, rng)[:, : 3 if self.weights.nnz or self.factors else 1]
+        self.scales = feature_scales(model, snapshot.beta)
 
-    def run(self, clamps: Array, max_sweeps: int, tolerance: float) -> MeanField:
-        snapshot, n_starts = self.snapshot, self.starts.shape[1]
+    # A model that cannot be normalised may overflow on the way; its bound then gives it away.
+    @np.errstate(all="ignore")
+    def run(self, clamps: Array, means: Array, max_sweeps: int, tolerance: float, chill: float = 1) -> Grown:
+        """Ascend from each row of `means` under that row of `clamps`, at `chill` times the beta."""
+        snapshot, beta = self.snapshot, chill * self.snapshot.beta
         held, pull, energy = snapshot.partial(clamps)
-        by_feature = held, np.isnan(clamps)[:, snapshot.model.unit_of], pull + snapshot.bias
-        held, free, external = (array.T.repeat(n_starts, axis=1) for array in by_feature)
-        rows = _Rows(np.tile(self.starts, len(clamps)) * free, held, free, external)
-        active, moving = np.arange(free.shape[1]), rows
+        free = np.isnan(clamps)[:, snapshot.model.unit_of]
+        by_start = means * free, held, free, pull + snapshot.bias
+        rows = _Rows(*(np.ascontiguousarray(array.T) for array in by_start))
+        active, moving, limits = np.arange(len(clamps)), rows, tolerance * self.scales[:, None]
         for _ in range(max_sweeps):
             before = moving.means.copy()
             for patch in self.patches:
-                patch.update(moving)
-            rows.means[:, active] = moving.means
-            unsettled = np.flatnonzero(np.abs(moving.means - before).max(axis=0) > tolerance)
+                patch.update(moving, beta)
+            unsettled = np.flatnonzero((np.abs(moving.means - before) > limits).any(axis=0))
             if unsettled.size < active.size:
+                rows.means[:, active] = moving.means
                 active, moving = active[unsettled], moving.select(unsettled)
             if not active.size:
                 break
-        bound = self._bound(rows, energy.repeat(n_starts))
-        best = bound.reshape(-1, n_starts).argmax(axis=1) + n_starts * np.arange(len(clamps))
-        return MeanField((rows.means + rows.held).T[best], bound[best], ~np.isin(best, active))
+        rows.means[:, active] = moving.means
+        # One more sweep supplies the fields behind the means.
+        fields, entropy = np.zeros(free.shape), np.zeros(len(clamps))
+        for patch in self.patches:
+            fields[:, patch.columns] = field = patch.update(rows, beta)
+            entropy += patch.entropy(field, rows)
+        bounds = entropy + snapshot.log_weight(self._mean_energy(rows, energy))
+        converged = ~np.isin(np.arange(len(clamps)), active)
+        return Grown((rows.means + rows.held).T, fields * free, bounds, converged)
 
-    def _bound(self, rows: _Rows, held_energy: Array) -> Array:
-        """The bound after one more sweep, which supplies the fields behind the means."""
-        entropy = sum(patch.entropy(patch.update(rows), rows) for patch in self.patches)
+    def _mean_energy(self, rows: _Rows, held_energy: Array) -> Array:
+        """All of it but the free units' own."""
         energy = held_energy + self.snapshot.model.offset
         energy -= (rows.means * (rows.external + 0.5 * (self.weights @ rows.means))).sum(axis=0)
         for factor in self.factors:
             finite, forbidden = _expected_table(factor, factor.columns, rows).sum(axis=0)
             energy += np.where(forbidden > 0, np.inf, finite)
-        return entropy + self.snapshot.log_weight(energy)
+        return energy
 
 
 class _Patch:
     """Units of one group that share no term, so that they can be updated at once."""
 
-    def __init__(self, ascent: _Ascent, group: Group, positions: Array) -> None:
+    def __init__(self, ascent: Ascent, group: Group, positions: Array) -> None:
         self.beta, self.kind = ascent.snapshot.beta, group.units
         if group.variance is not None:
             self.kind = Gaussian(group.variance.parameters[positions])
@@ -163,12 +204,12 @@ class _Patch:
                     owners = sp.eye_array(positions.size, format="csr")[:, units[own]]
                     self.links.append((factor, position, factor.columns[own], owners))
 
-    def update(self, rows: _Rows) -> Array:
+    def update(self, rows: _Rows, beta: float) -> Array:
         """Give the units their best means, and return the fields (n_rows, n_features) behind those."""
-        field = self.beta * (rows.external[self.columns] + self.weights @ rows.means)
+        field = beta * (rows.external[self.columns] + self.weights @ rows.means)
         if self.links:
-            field = self._with_factors(field, rows)
-        rows.means[self.columns] = self.kind.mean(field.T, self.beta).T * rows.free[self.columns]
+            field = self._with_factors(field, rows, beta)
+        rows.means[self.columns] = self.kind.mean(field.T, beta).T * rows.free[self.columns]
         return field.T
 
     def entropy(self, field: Array, rows: _Rows) -> Array:
@@ -177,7 +218,7 @@ class _Patch:
         total = normalisers.sum(axis=0, where=rows.free[self.first_columns])
         return total - (field.T * rows.means[self.columns]).sum(axis=0)
 
-    def _with_factors(self, field: Array, rows: _Rows) -> Array:
+    def _with_factors(self, field: Array, rows: _Rows, beta: float) -> Array:
         totals = np.zeros((self.first_columns.size, 2, len(self.kind.values or ()), field.shape[1]))
         for factor, position, scopes, owners in self.links:
             expected = _expected_table(factor, scopes, rows, position)
@@ -186,9 +227,9 @@ class _Patch:
         # An infinite energy is the limit of a penalty, which leaves only the least forbidden values.
         shunned = forbidden > forbidden.min(axis=1, keepdims=True) * (1 + 1e-9)
         if isinstance(self.kind, TwoValued):
-            field -= self.beta * (energy[:, 1] - energy[:, 0]) / (1 - self.kind.low)
+            field -= beta * (energy[:, 1] - energy[:, 0]) / (1 - self.kind.low)
             return np.select([shunned[:, 0], shunned[:, 1]], [CERTAIN, -CERTAIN], field)
-        scores = np.where(shunned, -np.inf, field.reshape(energy.shape) - self.beta * energy)
+        scores = np.where(shunned, -np.inf, field.reshape(energy.shape) - beta * energy)
         return np.maximum(scores - scores.max(axis=1, keepdims=True), -CERTAIN).reshape(field.shape)
 
 
@@ -216,7 +257,7 @@ def _expected_table(factor: Tabular, scopes: Array, rows: _Rows, kept: int | Non
 
 
 def _starts(snapshot: Snapshot, rng: np.random.Generator) -> Array:
-    """Means (n_features, 3): nearly neutral, which breaks symmetries, then all low and all high."""
+    """Means (3, n_features): nearly neutral, which breaks symmetries, then all low and all high."""
     starts = np.empty((3, snapshot.model.n_features))
     for group in snapshot.model.groups.values():
         units = group.units
@@ -226,4 +267,4 @@ def _starts(snapshot: Snapshot, rng: np.random.Generator) -> Array:
         if units.values is not None:
             extremes = np.array([[min(units.values)], [max(units.values)]]).repeat(len(group), axis=1)
             starts[1:, group.columns] = units.features(extremes)
-    return starts.T
+    return starts

@@ -1,18 +1,28 @@
-"""Burn chains in until they agree with each other, moving from Gibbs to tempering if they will not."""
+"""Burn chains in from every mode until they agree. If they will not, weigh the modes, or else temper."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ebm.graph.checks import Array
+from ebm.graph.terms import Couplings
 from ebm.inference.agreement import LOOKS, Watch
+from ebm.inference.ais.batches import distinct_rows, surveyed, time_for_one
+from ebm.inference.ais.run import Setup
 from ebm.inference.forbidden import require_allowed, require_open_ways
+from ebm.inference.modes.search import ModeSearch
+from ebm.inference.modes.starts import nearest_states
+from ebm.inference.resampling import Particles
+from ebm.inference.symmetry import Symmetry
 from ebm.kernels.chains import Chains
 from ebm.kernels.jit import Stopwatch
 from ebm.kernels.pacing import Pacer
+from ebm.kernels.seeds import stream
+from ebm.samplers.clusters import PottsForm, SwendsenWang
 from ebm.samplers.local import Gibbs
 from ebm.samplers.protocol import Sampler, advance
 from ebm.samplers.tempering import WARM_UP, Ladder, ParallelTempering
@@ -21,113 +31,201 @@ FEWEST_CHAINS = 8
 """The agreement of fewer means little."""
 AGREED = 1.1
 """Chains agree once every R-hat is below this. They have then run ten times as long as they remember."""
-STUCK = 2.0
-FIRST_SPACING, MAX_GIBBS_SPACING = 2, 1 << 12
-GIBBS_SHARE = 0.6
-"""Of the time limit."""
+APART, STUCK = 1.3, 2.0
+"""Chance alone gives no row of a batch the first R-hat. Above the second, chains may never meet."""
+FIRST_SPACING, MAX_SPACING, MAX_SPACING_BEFORE_CLUSTERS = 2, 1 << 12, 16
+GIBBS_SHARE, WEIGHING_SHARE = 0.5, 0.7
+"""Of the time that is left."""
+MAX_CLUSTER_DEGREE = 16
+WEIGHING_CHAINS, WEIGHING_TOLERANCE, MOST_PARTICLES = 128, 0.04, 2048
+RESAMPLED_THIN = 16
 RENEWALS = 2
 """Cold replicas that only trade places look like agreement, so each must have melted this often."""
 DRAWING_EFFORT, FREE_WORK = 2, 3e10
 """Thinning may take this many times the sweeps of the burn-in, or this many multiplications if more."""
 CALL_WORK = 2e6
-"""What one round of swaps costs besides its sweeps."""
+"""What one round of swaps, or one cluster move, costs besides its sweeps."""
+CLUSTER_WORK = 100
+"""A cluster move costs about as much as this many sweeps."""
+SEARCH, WEIGHING = 101, 102
+"""Name random streams."""
 
 
 class MixingError(RuntimeError):
     """The chains do not agree, so their states would not be draws from the model."""
 
 
-class Mixed(NamedTuple):
+@dataclass(frozen=True)
+class Mixed:
     """Chains after a round of `LOOKS` looks, `spacing` sweeps apart."""
 
     chains: Chains
     sampler: Sampler
     spacing: int
     r_hat: float
+    """Of the rows that are not `apart`, if there are any."""
+    worst_r_hat: float
+    apart: Array
+    """The rows of clamps whose chains clearly disagree."""
     agreed: bool
+    particles: dict[int, Particles] = field(default_factory=dict)
+    """For each row whose modes were weighed, the states from which its chains must start each draw."""
 
     def thin(self, n_draws: int) -> int:
         """The sweeps that a chain takes to forget its state, if that many are affordable for each draw."""
+        if self.particles and self.r_hat >= AGREED:
+            return RESAMPLED_THIN
         forgetting = self.spacing * np.clip((self.r_hat**2 - 1) * LOOKS / 2, 1, LOOKS)
-        replicas = self.chains.memory.get("replicas")
-        work = self.chains.work if replicas is None else 2 * replicas.work + CALL_WORK
+        work = self.chains.work
+        if isinstance(self.sampler, ParallelTempering):
+            work = 2 * self.chains.memory["replicas"].work + CALL_WORK
+        elif isinstance(self.sampler, SwendsenWang):
+            work = CLUSTER_WORK * work + CALL_WORK
         effort = DRAWING_EFFORT if self.agreed else 0.25
         affordable = max(effort * 2 * self.spacing * LOOKS, FREE_WORK / work) / n_draws
         return math.ceil(min(forgetting, affordable))
 
 
-def burn_in_until_agreed(
-    chains: Chains,
-    new_ladders: Callable[[], Chains],
-    beta: float,
-    n_rows: int,
-    seconds: float,
-    report: Callable[..., None],
-) -> Mixed:
-    """Double the run until the chains of each of `n_rows` groups agree, or return the Gibbs chains."""
-    watch, history = Stopwatch(), []
-    _disperse(chains)
-    for gibbs in _rounds(chains, Gibbs(), beta, n_rows, FIRST_SPACING, report):
-        require_open_ways(chains, gibbs.sampler)
-        history.append(gibbs.r_hat)
-        if gibbs.agreed:
-            return gibbs
-        is_stuck = len(history) > 3 and min(history[-2:]) > max(STUCK, 0.9 * history[-4])
-        if is_stuck or gibbs.spacing >= MAX_GIBBS_SPACING or 2 * watch.seconds > GIBBS_SHARE * seconds:
-            break
-    require_allowed(chains, chains.states)
-    return _tempered(new_ladders(), beta, n_rows, seconds - watch.seconds, report) or gibbs
+@dataclass
+class BurnIn:
+    """The default way to chains that can be drawn from, for each of the `rows` of clamps."""
 
+    rows: Array
+    beta: float
+    symmetry: Symmetry | None
+    fewer_chains: Callable[[], Chains]
+    """Makes the chains for a sampler whose steps are dear."""
+    n_samples: int
+    seconds: float
+    report: Callable[..., None]
+    watch: Stopwatch = field(default_factory=Stopwatch)
+    multimodal: list[int] = field(default_factory=list)
+    """The rows in which the search found several modes."""
 
-def _disperse(chains: Chains) -> None:
-    """Start some chains in order, all low or all high, which random starts can fail to reach.
+    @property
+    def seconds_left(self) -> float:
+        return self.seconds - self.watch.seconds
 
-    In a model with hidden units those states are rarely modes, and often slow to leave.
-    """
-    if chains.model.hidden.any():
-        return
-    states = chains.states
-    for group in chains.model.groups.values():
-        if group.units.values:
-            states[0::FEWEST_CHAINS, group.indices] = min(group.units.values)
-            states[1::FEWEST_CHAINS, group.indices] = max(group.units.values)
-    chains.states = states
-
-
-def _tempered(
-    chains: Chains, beta: float, n_rows: int, seconds: float, report: Callable[..., None]
-) -> Mixed | None:
-    watch, sampler = Stopwatch(), ParallelTempering()
-    ladder, betas = Ladder(sampler, chains), np.full(chains.n_chains, beta)
-    for done in range(WARM_UP):
-        began = watch.seconds
-        ladder.step(betas)
-        report(done / WARM_UP, f"tuning a ladder of {ladder.n_rungs} temperatures")
-        # At best, a round trip takes two swaps per rung, times the refusals along the way.
-        fewest_steps = RENEWALS * ladder.n_rungs**2
-        pace = min(watch.seconds - began, watch.seconds / (done + 1))
-        if watch.seconds + fewest_steps * pace > seconds:
-            return None
-    for mixed in _rounds(chains, sampler, beta, n_rows, WARM_UP // LOOKS // 2, report):
-        if mixed.agreed and ladder.renewals >= RENEWALS:
+    def run(self, chains: Chains) -> Mixed:
+        """The first way that succeeds, or else the chains that disagree."""
+        self._disperse(chains)
+        has_clusters = _suits_clusters(chains)
+        most = MAX_SPACING_BEFORE_CLUSTERS if has_clusters else MAX_SPACING
+        mixed = self._doubled(chains, Gibbs(), FIRST_SPACING, most)
+        if has_clusters and not mixed.agreed:
+            fewer = self.fewer_chains()
+            per_row = fewer.n_chains // len(self.rows)
+            fewer.take(chains, np.arange(chains.n_chains).reshape(len(self.rows), -1)[:, :per_row].ravel())
+            mixed = self._doubled(fewer, SwendsenWang(), 1, MAX_SPACING)
+        if mixed.agreed:
             return mixed
-        if 2 * watch.seconds > seconds:
-            break
-    return None
+        require_allowed(mixed.chains, mixed.chains.states)
+        rows = mixed.apart if mixed.r_hat < AGREED else np.arange(len(self.rows))
+        particles, may_temper = self._weighed(chains, rows)
+        if particles:
+            own = mixed if mixed.r_hat < AGREED else replace(mixed, chains=chains, sampler=Gibbs())
+            return replace(own, agreed=True, particles=particles)
+        return (self._tempered() if may_temper else None) or mixed
+
+    def _disperse(self, chains: Chains) -> None:
+        """Start up to three chains in four at the modes that a search finds, and the rest at random."""
+        model, seed = chains.model, stream(chains.seed, SEARCH)
+        states = chains.states.reshape(len(self.rows), -1, model.n_units)
+        places = np.flatnonzero(np.arange(states.shape[1]) % 4 < 3)
+        for row, modes in enumerate(ModeSearch(model, chains.plan.device, self.rows, self.beta, seed).find()):
+            found = np.tile(nearest_states(model, modes.means[: places.size]), (places.size // 6, 1))
+            states[row, places[: len(found)]] = found[: places.size]
+            if len(modes.means) > 1:
+                self.multimodal.append(row)
+        chains.states = states.reshape(chains.n_chains, -1)
+
+    def _doubled(self, chains: Chains, sampler: Sampler, spacing: int, most: int) -> Mixed:
+        """Double the run until the chains agree, or show no sign that they will."""
+        seconds, watch, history = GIBBS_SHARE * self.seconds_left, Stopwatch(), []
+        for mixed in self._rounds(chains, sampler, spacing):
+            require_open_ways(chains, sampler)
+            history.append(mixed.r_hat)
+            is_stuck = len(history) > 3 and min(history[-2:]) > max(STUCK, 0.9 * history[-4])
+            is_rest_ready = len(history) > 2 and mixed.r_hat < AGREED
+            if (
+                mixed.agreed
+                or is_stuck
+                or is_rest_ready
+                or mixed.spacing >= most
+                or 2 * watch.seconds > seconds
+            ):
+                break
+        return mixed
+
+    def _weighed(self, chains: Chains, rows: Array) -> tuple[dict[int, Particles], bool]:
+        """Particles for all these rows or for none, and whether tempering could reach all modes."""
+        particles: dict[int, Particles] = {}
+        model, device, kinds = chains.model, chains.plan.device, distinct_rows(self.rows, rows)
+        spare = (1 - WEIGHING_SHARE) * self.seconds_left
+        for number, same in enumerate(kinds):
+            seconds = time_for_one(self.seconds_left - spare, len(kinds) - number)
+            if seconds <= 0:
+                return {}, False
+            seed, row = stream(chains.seed, WEIGHING, number), self.rows[same[:1]]
+            annealer = surveyed(
+                Setup(model, device, row, WEIGHING_CHAINS, self.beta, seed, self.report, seconds)
+            )
+            wanted = min(self.n_samples * same.size, MOST_PARTICLES)
+            if annealer.is_hopeless() or not annealer.adaptive(WEIGHING_TOLERANCE, wanted).converged:
+                return {}, not annealer.plain_misses()
+            particles |= dict.fromkeys(same.tolist(), Particles(annealer.strata()))
+        return particles, True
+
+    def _tempered(self) -> Mixed | None:
+        chains, seconds = self.fewer_chains(), self.seconds_left
+        watch, sampler = Stopwatch(), ParallelTempering()
+        ladder, betas = Ladder(sampler, chains), np.full(chains.n_chains, self.beta)
+        for done in range(WARM_UP):
+            began = watch.seconds
+            ladder.step(betas)
+            self.report(done / WARM_UP, f"tuning a ladder of {ladder.n_rungs} temperatures")
+            # At best, a round trip takes two swaps per rung, times the refusals along the way.
+            fewest_steps = RENEWALS * ladder.n_rungs**2
+            pace = min(watch.seconds - began, watch.seconds / (done + 1))
+            if watch.seconds + fewest_steps * pace > seconds:
+                return None
+        for mixed in self._rounds(chains, sampler, WARM_UP // LOOKS // 2):
+            if mixed.agreed and ladder.renewals >= RENEWALS:
+                return mixed
+            if 2 * watch.seconds > seconds:
+                break
+        return None
+
+    def _rounds(self, chains: Chains, sampler: Sampler, spacing: int) -> Iterator[Mixed]:
+        """Ever longer rounds. The first only shows where to look, and is not reported."""
+        pacer, first = Pacer(chains.plan.device, chains.work), spacing
+        watch = Watch(chains, len(self.rows), self.multimodal, self.symmetry)
+        while True:
+            for look in range(LOOKS):
+                for steps in pacer.steps(spacing):
+                    advance(sampler, chains, np.broadcast_to(self.beta, steps.stop - steps.start))
+                watch.look()
+                self.report(
+                    (look + 1) / LOOKS, f"burn-in, {type(sampler).__name__}, {spacing * LOOKS:,} sweeps"
+                )
+            r_hats = watch.r_hats()
+            is_apart = r_hats >= APART
+            # A row with one mode is only slow, and stands for the rows that are not watched.
+            counts = ~(is_apart & np.isin(watch.rows, self.multimodal))
+            # Over many rows, chance alone makes a few look bad.
+            r_hat = float(np.quantile(r_hats[counts] if counts.any() else r_hats, 0.9))
+            if spacing > first:
+                agreed = r_hat < AGREED and not is_apart.any()
+                yield Mixed(
+                    chains, sampler, spacing, r_hat, float(r_hats.max()), watch.rows[is_apart], agreed
+                )
+            spacing *= 2
 
 
-def _rounds(
-    chains: Chains, sampler: Sampler, beta: float, n_rows: int, spacing: int, report: Callable[..., None]
-) -> Iterator[Mixed]:
-    """Ever longer rounds. The first only shows where to look, and is not reported."""
-    pacer, watch, first = Pacer(chains.plan.device, chains.work), Watch(chains, n_rows), spacing
-    while True:
-        for look in range(LOOKS):
-            for steps in pacer.steps(spacing):
-                advance(sampler, chains, np.broadcast_to(beta, steps.stop - steps.start))
-            watch.look()
-            report((look + 1) / LOOKS, f"burn-in, {type(sampler).__name__}, {spacing * LOOKS:,} sweeps")
-        r_hat = watch.r_hat()
-        if spacing > first:
-            yield Mixed(chains, sampler, spacing, r_hat, r_hat < AGREED)
-        spacing *= 2
+def _suits_clusters(chains: Chains) -> bool:
+    model = chains.model
+    n_pairs = sum(part.n_pairs for part in model.parts(Couplings))
+    if 2 * n_pairs > MAX_CLUSTER_DEGREE * model.n_features**2 / model.n_units:
+        return False
+    form = PottsForm.of(model)
+    return form is not None and not form.is_frustrated()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -14,7 +15,9 @@ from ebm.graph.model import Model
 from ebm.graph.states import as_clamp
 from ebm.graph.terms import Couplings
 from ebm.inference import centring, exact
-from ebm.inference.ais.rounds import TRUSTED_SWEEPS, Annealer
+from ebm.inference.ais.batches import anneal
+from ebm.inference.ais.rounds import TRUSTED_SWEEPS
+from ebm.inference.ais.run import Setup
 from ebm.inference.arguments import require_distribution, require_model
 from ebm.inference.estimate import ConvergenceWarning, Estimate
 from ebm.kernels.device import Device, open_device
@@ -54,9 +57,10 @@ def log_partition(
     """``log Z = log sum_x exp(-beta E(x))``, over the states that agree with `clamp`.
 
     The answer is exact if that is cheap, and otherwise comes from annealed importance sampling;
-    `method` insists on one. AIS lengthens its run until the standard error is 0.07 at most and a
-    reverse run agrees. If `time_limit` seconds do not suffice, it warns and `converged` is False.
-    With `n_sweeps`, each chain does just that many sweeps, with no time limit and no reverse run.
+    `method` insists on one. AIS first searches for modes, and gives each that matters a run of its
+    own. It lengthens the runs until the standard error is 0.07 at most and reverse runs agree. If
+    `time_limit` seconds do not suffice, it warns and `converged` is False. With `n_sweeps`, no
+    chain does more than that many sweeps, and there is no time limit and no reverse run.
     An `executor`, or a Dask client, shares out the chains.
 
     >>> import ebm
@@ -136,13 +140,11 @@ class Sums:
         number: int = 0,
     ) -> Estimate:
         """Each `number` gives other random streams."""
-        n_chains = self._chains_for(rows)
+        n_chains, seed = self._chains_for(rows), stream(self.seed, number)
+        seconds = math.inf if self.n_sweeps else time_share * (self.time_limit - self.watch.seconds)
         with progress_bar("Annealing", self.progress) as report:
-            seed = stream(self.seed, number)
-            annealer = Annealer(self.model, self.device, rows, n_chains, self.beta, seed, report)
-            if self.n_sweeps is not None:
-                return annealer.fixed(self.n_sweeps, examples)
-            return annealer.adaptive(tolerance, time_share * (self.time_limit - self.watch.seconds))
+            setup = Setup(self.model, self.device, rows, n_chains, self.beta, seed, report, seconds)
+            return anneal(setup, self.n_sweeps, tolerance, examples)
 
     def _chains_for(self, rows: Array) -> int:
         return self.n_chains or (128 if len(rows) <= 8 else 32 if len(rows) <= 256 else 16)
@@ -158,8 +160,8 @@ def first_row(estimate: Estimate) -> Estimate:
 def warn_if_unsettled(estimate: Estimate) -> None:
     if estimate.converged is False:
         warnings.warn(
-            f"AIS ran out of time before its weights were even and its two directions agreed: {estimate}. "
-            "The error bar may be too small. Raise time_limit.",
+            f"AIS could not weigh every mode, with even weights and both directions agreeing: {estimate}. "
+            "The error bar may be too small. A higher time_limit may help.",
             ConvergenceWarning,
             stacklevel=4,
         )

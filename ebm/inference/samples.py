@@ -15,6 +15,10 @@ from ebm.graph.group import Group
 from ebm.graph.model import Model
 from ebm.graph.terms import as_slice
 from ebm.inference import diagnostics
+from ebm.inference.resampling import Ancestry
+
+UNSEEN = 2.0
+"""An event that was seen in no sample, or in all, gets the standard error of this many samples."""
 
 
 class Mean(NamedTuple):
@@ -51,6 +55,8 @@ class Samples(Displayed):
         self.sampler, self.seed, self.n_sweeps = sampler, seed, n_sweeps
         self.converged = converged
         """Whether the draws are exact or their chains agreed; None if that was not checked."""
+        self.ancestries: dict[int, Ancestry] = {}
+        """For each row whose modes had to be weighed, what its samples were resampled from."""
         self.last_states: Array = draws[-1].copy()
         """Where each chain stopped."""
         self.n_chains = draws.shape[1] // (n_rows or 1)
@@ -109,13 +115,22 @@ class Samples(Displayed):
         return diagnostics.ess(self._long_chains(values))
 
     def mean(self, values: ArrayLike | None = None) -> Mean:
-        """The mean of `values` (by default the energy), with a standard error that allows for correlation."""
+        """The mean of `values` (by default the energy), with a standard error.
+
+        It allows for correlation, for the uncertain weights of modes, and for events too rare to be seen.
+        """
         draws = self.by_chain(values).astype(np.float64)
         if len(draws) >= 16:
             stderr = draws.mean(axis=1).std(axis=0, ddof=1) / np.sqrt(len(draws))
         else:
             stderr = draws.std(axis=(0, 1), ddof=1) / np.sqrt(self.ess(values))
         array = self.energies if values is None else np.asarray(values)
+        stderr = np.array(stderr)
+        for row, ancestry in self.ancestries.items():
+            own = row if self.states.ndim == 3 else ...
+            stderr[own] = np.maximum(stderr[own], ancestry.stderr(array[own].astype(np.float64)))
+        is_event = np.isin(draws, (-1, 0, 1)).all(axis=(0, 1))
+        stderr = np.hypot(stderr, np.where(is_event, UNSEEN / self.states.shape[-2], 0.0))[()]
         return Mean(array.mean(axis=self.states.ndim - 2, dtype=np.float64), stderr)
 
     def to_frame(self) -> Any:

@@ -21,8 +21,10 @@ from ebm.inference.arguments import require_distribution
 from ebm.inference.arguments import require_model as require_model
 from ebm.inference.estimate import ConvergenceWarning
 from ebm.inference.forbidden import require_allowed, require_open_ways, trapped
-from ebm.inference.mixing import FEWEST_CHAINS, Mixed, MixingError, burn_in_until_agreed
+from ebm.inference.mixing import FEWEST_CHAINS, BurnIn, Mixed, MixingError
+from ebm.inference.resampling import Ancestry
 from ebm.inference.samples import Samples
+from ebm.inference.symmetry import Symmetry
 from ebm.kernels.chains import Chains
 from ebm.kernels.device import open_device
 from ebm.kernels.pacing import Pacer, progress_bar
@@ -34,7 +36,7 @@ from ebm.samplers.protocol import Sampler, advance, moves_single_units, record, 
 
 DEFAULT_CHAINS, DEFAULT_BURN_IN, DEFAULT_THIN = 64, 1000, 10
 TEMPERED_CHAINS = 16
-"""Each has a whole ladder behind it, so by default there are fewer."""
+"""With a whole ladder behind each, or with cluster moves, there are fewer by default."""
 LADDERS = 100
 """Names their random streams."""
 MAX_VALUES = 1 << 34
@@ -65,10 +67,11 @@ def sample(
 ) -> Samples:
     """Draw states from ``p(x) = exp(-beta E(x)) / Z``, given any clamped units.
 
-    By default the draws are exact where that is cheap. Otherwise Gibbs chains run until they
-    agree, and are thinned by about the time they take to forget; if they will not agree, parallel
-    tempering takes over. If that fails too within `time_limit` seconds (60), `MixingError` is
-    raised. Trained models with hidden units often fail, and their chains are still worth a look,
+    By default the draws are exact where that is cheap. Otherwise chains start at every mode that a
+    search finds, run until they agree up to the model's symmetries, and are thinned by about the time
+    they take to forget. If they stay apart, AIS weighs the modes and each draw starts from one picked
+    by weight; failing that, parallel tempering takes over. If all fails within `time_limit` seconds
+    (60), `MixingError` is raised. The chains of a model with hidden units are then still worth a look,
     so those get 25 seconds, then a `ConvergenceWarning`, and `converged` is False.
 
     Give a `sampler`, `burn_in` or `start`, or under 8 chains, and the chains instead run
@@ -152,25 +155,37 @@ def sample(
         clamps = fixed.repeat(per_row, axis=0) if n_rows > 1 else fixed
         return Chains(plan, n_rows * per_row, stream(seed, *path), clamps)
 
-    chains, converged = new_chains(n_chains), None
+    chains = new_chains(n_chains)
     chains.sweeps_done = n_sweeps
     if start is not None:
         chains.states = start
     with progress_bar("Sampling", progress) as report:
+        ancestries: dict[int, Ancestry] = {}
         if is_default and n_chains >= FEWEST_CHAINS:
-            ladders = functools.partial(new_chains, n_ladders, LADDERS)
-            mixed = burn_in_until_agreed(chains, ladders, beta, n_rows, time_limit, report)
-            chains, sampler, converged, burn_in = mixed.chains, mixed.sampler, _judged(mixed), 0
+            symmetry, fewer = Symmetry.of(model, fixed), functools.partial(new_chains, n_ladders, LADDERS)
+            mixed = BurnIn(np.atleast_2d(fixed), beta, symmetry, fewer, n_samples, time_limit, report).run(
+                chains
+            )
+            chains, sampler, converged = mixed.chains, mixed.sampler, _judged(mixed)
             n_draws = -(-n_samples * n_rows // chains.n_chains)
-            thin = thin or mixed.thin(n_draws)
-        sampler = sampler or Gibbs()
-        burn_in = (0 if cooling else DEFAULT_BURN_IN) if burn_in is None else burn_in
-        draws = np.empty((n_draws, chains.n_chains, model.n_units), dtype=model.state_dtype)
-        _run(sampler, chains, beta, burn_in, thin or (1 if cooling else DEFAULT_THIN), draws, report)
+            draws = np.empty((n_draws, chains.n_chains, model.n_units), dtype=model.state_dtype)
+            if mixed.particles:
+                ancestries = _resample(mixed, n_rows, beta, thin or mixed.thin(n_draws), draws, report)
+            else:
+                _run(sampler, chains, beta, 0, thin or mixed.thin(n_draws), draws, report)
+            if symmetry is not None:
+                symmetry.scramble(draws, chains.rng)
+        else:
+            sampler, converged = sampler or Gibbs(), None
+            burn_in = (0 if cooling else DEFAULT_BURN_IN) if burn_in is None else burn_in
+            draws = np.empty((n_draws, chains.n_chains, model.n_units), dtype=model.state_dtype)
+            _run(sampler, chains, beta, burn_in, thin or (1 if cooling else DEFAULT_THIN), draws, report)
     require_open_ways(chains, sampler)
     require_allowed(chains, draws[0])
     # Samplers that never sweep these chains themselves must still continue with new streams.
-    return result(draws, sampler, max(chains.sweeps_done, n_sweeps + 1), converged)
+    samples = result(draws, sampler, max(chains.sweeps_done, n_sweeps + 1), converged)
+    samples.ancestries = ancestries
+    return samples
 
 
 def _judged(mixed: Mixed) -> bool:
@@ -178,14 +193,33 @@ def _judged(mixed: Mixed) -> bool:
     if mixed.agreed:
         return True
     message = (
-        f"The chains still disagree (R-hat {mixed.r_hat:.2f}), and parallel tempering did not help in time, "
-        "so their states would not give each mode its right weight. Raise time_limit, or name a sampler, "
+        f"The chains still disagree (R-hat {mixed.worst_r_hat:.2f}), and neither AIS nor parallel tempering "
+        "could give each mode its right weight in time. Raise time_limit, or name a sampler, "
         "such as sampler=ebm.Gibbs() with a burn_in, to take the states unchecked."
     )
     if not mixed.chains.model.hidden.any():
         raise MixingError(message)
     warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return False
+
+
+def _resample(
+    mixed: Mixed, n_rows: int, beta: float, thin: int, draws: Array, report: Callable[..., None]
+) -> dict[int, Ancestry]:
+    """Fill `draws`. Before each, the chains of rows whose modes were weighed start anew from particles."""
+    chains, per_row = mixed.chains, mixed.chains.n_chains // n_rows
+    picks = {row: own.pick((len(draws), per_row), chains.rng) for row, own in mixed.particles.items()}
+    states = chains.states.reshape(n_rows, per_row, -1)
+    for number, draw in enumerate(draws):
+        for row, own in mixed.particles.items():
+            states[row] = own.states[picks[row][number]]
+        chains.states = states.reshape(draw.shape)
+        _run(mixed.sampler, chains, beta, 0, thin, draw[None], lambda _: None)
+        states[...] = draw.reshape(states.shape)
+        for row, own in mixed.particles.items():
+            own.states[picks[row][number]] = states[row]
+        report((number + 1) / len(draws))
+    return {row: own.ancestry(picks[row]) for row, own in mixed.particles.items()}
 
 
 def _run(

@@ -15,6 +15,8 @@ from ebm.inference.likelihood import log_likelihood
 
 EXACT_SECONDS = 2.0
 AIS_SWEEPS, AIS_CHAINS = 2000, 64
+CAUTION = 2.0
+"""Epochs are ranked by their score less this many standard errors, so that no error can win."""
 
 
 class Validation:
@@ -36,12 +38,13 @@ class Validation:
         self.best: list[Array] = []
 
     def score(self, epoch: int) -> float:
-        value = float(self._estimate().value)
+        estimate = self._estimate()
+        assured = float(estimate.value - CAUTION * estimate.stderr)
         self.n_worse += 1
-        if value > self.best_score:
-            self.best_score, self.best_epoch, self.n_worse = value, epoch, 0
+        if assured > self.best_score:
+            self.best_score, self.best_epoch, self.n_worse = assured, epoch, 0
             self.best = [term.parameters.copy() for term in self.model.terms] if self.patience else []
-        return value
+        return float(estimate.value)
 
     @property
     def is_exhausted(self) -> bool:

@@ -105,7 +105,7 @@ class Ladder:
     def step(self, beta: Array) -> None:
         memory = self.memory
         replicas, holder = memory["replicas"], memory["holder"]
-        by_rung = np.minimum(beta, COLDEST)[:, None] * memory["ladder"]
+        by_rung = np.minimum(beta, COLDEST / replicas.plan.precision.unit)[:, None] * memory["ladder"]
         by_replica = np.empty(holder.size)
         by_replica[holder] = by_rung
         shape = self.settings.sweeps_per_swap, holder.size

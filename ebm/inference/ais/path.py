@@ -19,12 +19,9 @@ from ebm.kernels.chains import Chains
 from ebm.kernels.device import Device
 from ebm.kernels.pacing import Pacer
 from ebm.kernels.plan import Plan
-from ebm.kernels.precision import energy_unit
 from ebm.kernels.rules import GIBBS
 from ebm.kernels.seeds import stream
 
-HOTTEST = 1e-12
-"""Stands for beta = 0, where forbidden states still have to be annealed away."""
 BATCH_ENTRIES = 1 << 20
 """Rows of clamps are annealed in batches of about this many chains times features."""
 
@@ -45,6 +42,11 @@ class Walk(NamedTuple):
     variances: Array
     """How much of the log weights' variance arose in each stretch of the schedule."""
 
+    @property
+    def counted(self) -> Array:
+        """The log weights for the model itself, in which forbidden states have none."""
+        return np.where(self.allowed, self.log_weights, -np.inf)
+
     def pooled_with(self, other: Walk) -> Walk:
         """Both sets of chains as one. They must have taken the same path."""
         joined = [np.concatenate(pair, axis=1) for pair in zip(self[:3], other[:3], strict=True)]
@@ -56,7 +58,7 @@ class Path:
     """``q_t = q_0 ** (1 - t) * p ** t``, where q_0 has independent units with the log-odds `anchor`.
 
     A forbidden table entry costs `penalty` nats in p, so that chains can cross it on the way.
-    Each of the `rows` of clamps, with NaN for free units, gets `n_chains` chains.
+    Each of the `rows` of clamps, with NaN for free units, gets up to `n_chains` chains.
     """
 
     def __init__(
@@ -70,8 +72,8 @@ class Path:
         anchor: Array,
         penalty: float,
     ) -> None:
-        self.model, self.rows, self.n_chains = model, rows, n_chains
-        self.beta, self.anchor, self.penalty = max(beta, HOTTEST / energy_unit(model, beta)), anchor, penalty
+        self.model, self.rows = model, rows
+        self.beta, self.anchor, self.penalty = beta, anchor, penalty
         self.is_free = np.asarray(np.isnan(rows).any(axis=0))
         step = max(1, BATCH_ENTRIES // (n_chains * model.n_features))
         self.batches = [slice(first, first + step) for first in range(0, len(rows), step)]
@@ -86,12 +88,12 @@ class Path:
         )
         self.hard_tables = [factor for factor in self.plan.tabular if np.isinf(factor.table).any()]
 
-    def forward(self, schedule: Schedule, seed: np.random.SeedSequence, tick: Tick) -> Walk:
+    def forward(self, schedule: Schedule, n_chains: int, seed: np.random.SeedSequence, tick: Tick) -> Walk:
         """Anneal exact draws from q_0 to the model."""
         walks = []
         for number, batch in enumerate(self.batches):
             rows = self.rows[batch]
-            chains = self._start(rows, stream(seed, number))
+            chains = self._start(rows, n_chains, stream(seed, number))
             # No penalty softens a compiled factor, so chains that start where it forbids count for nothing.
             is_open = self._obey(chains, self.plan.compiled).reshape(len(rows), -1)
             gains = self._walk(chains, schedule, tick).reshape(-1, *is_open.shape)
@@ -121,8 +123,8 @@ class Path:
         clamp = rows if len(rows) == 1 else rows.repeat(n_chains, axis=0)
         return Chains(self.plan, len(rows) * n_chains, seed, clamp)
 
-    def _start(self, rows: Array, seed: np.random.SeedSequence) -> Chains:
-        chains = self._chains(rows, self.n_chains, seed)
+    def _start(self, rows: Array, n_chains: int, seed: np.random.SeedSequence) -> Chains:
+        chains = self._chains(rows, n_chains, seed)
         if not self.plan.compiled:
             chains.sweep(GIBBS, np.zeros(1))
             return chains
@@ -133,7 +135,7 @@ class Path:
             group.bias.parameters = (
                 self.anchor[group.columns].reshape(group.bias.parameters.shape) / self.beta
             )
-        states = exact.sample(base, self.n_chains, beta=self.beta, clamp=rows, seed=chains.rng)
+        states = exact.sample(base, n_chains, beta=self.beta, clamp=rows, seed=chains.rng)
         chains.states = states.reshape(chains.n_chains, -1)
         return chains
 

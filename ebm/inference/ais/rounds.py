@@ -1,206 +1,314 @@
-"""Rounds of annealing, each tuned by the one before, until the error bar can be believed."""
+"""Weigh a model's modes by runs from several anchors, until the error bar can be believed."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
 import math
-from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ebm.graph.checks import Array
-from ebm.graph.factors import Tabular
-from ebm.graph.model import Model
-from ebm.inference.ais.anchor import anchor_of
-from ebm.inference.ais.path import Path, Tick, Walk
-from ebm.inference.ais.schedule import Schedule
-from ebm.inference.ais.weights import LogMean, resample
+from ebm.inference.ais.run import FIRST_SWEEPS, REVERSE_SHARE, OutOfTime, Run, Setup
+from ebm.inference.ais.strata import AGREED, EVEN, PLAIN, Cells, Census
+from ebm.inference.ais.weights import LogMean, shortfall
 from ebm.inference.estimate import Estimate
-from ebm.kernels.device import Device
-from ebm.kernels.jit import Stopwatch
-from ebm.kernels.seeds import stream
-from ebm.samplers.temperatures import field_scales
+from ebm.inference.exact.snapshot import finite_or_zero, log_sum_exp
+from ebm.inference.mean_field import feature_scales
+from ebm.inference.modes.search import HEAVY, Modes, ModeSearch, squared_distances
 
-FIRST_SWEEPS, MAX_GROWTH = 8, 8
+MAX_GROWTH = 8
+PILOT_SWEEPS, PILOT_CHAINS = 64, 32
 TRUSTED_SWEEPS = 512
 """A shorter run can be even only because no chain has had time to find a narrow mode."""
-EVEN = 0.25
-"""Below this share of effective chains, the weights cannot tell their own variance."""
 LONG_ENOUGH = 1.1
 """A variance of the log weights that leaves a third of the chains effective."""
-REVERSE_SHARE, FEWEST_REVERSE = 0.25, 8
-"""How many chains run back."""
-AGREED = 3.0
-"""In standard errors."""
 ROUNDING = 1e-3
-UNEVEN_VARIANCE = 2.0
-"""Log weights that vary more than this call for a better start."""
 PILOT_SHARE = 0.1
-FIRST_PENALTY, MAX_PENALTY = 4.0, 1e6
+FEWEST_MODES, MOST_MODES = 12, 300
+"""So many modes get a pilot however weak their bounds are, and so many if they are heavy."""
+SLIGHT, LARGE = 0.02, 0.05
+"""Strata with the first share of Z between them need not settle. One with the second gets all chains."""
 
 
-class _OutOfTime(Exception):
-    pass
+class Stratum(NamedTuple):
+    """The cells that one run weighs. Arrays begin with an axis of rows."""
+
+    run: Run
+    kept: Array
+    """Which of its chains ended in them."""
+    log_weights: Array
+    log_z: LogMean
+
+    @classmethod
+    def of(cls, run: Run, kept: Array) -> Stratum:
+        log_weights = np.where(kept, run.walk.counted, -np.inf)
+        return cls(run, kept, log_weights, LogMean.of(log_weights))
+
+    @property
+    def unevenness(self) -> float:
+        """About the variance of the log weights."""
+        return float(np.log(np.maximum(self.kept.sum(axis=1), 1) / np.maximum(self.log_z.ess, 1)).mean())
+
+    @property
+    def relative_error(self) -> Array:
+        """A region with the weight of one chain may well have been seen by none, which sets a floor."""
+        return np.hypot(self.log_z.stderr, 1 / self.kept.size)
+
+    @property
+    def is_long(self) -> bool:
+        is_even = self.unevenness <= LONG_ENOUGH and self.log_z.ess.min() > 1
+        return self.run.n_sweeps >= TRUSTED_SWEEPS and bool(is_even)
 
 
 class Annealer:
-    """Estimates log Z for each of the `rows` of clamps. Results have an entry per row."""
+    """Estimates log Z for each row of clamps. Modes get runs of their own where there is a single row."""
 
-    def __init__(
-        self,
-        model: Model,
-        device: Device,
-        rows: Array,
-        n_chains: int,
-        beta: float,
-        seed: np.random.SeedSequence,
-        report: Callable[..., None],
-    ) -> None:
-        self.model, self.device, self.rows, self.n_chains = model, device, rows, n_chains
-        self.beta, self.report, self.watch = beta, report, Stopwatch()
-        self.seeds = (stream(seed, number) for number in itertools.count())
-        self.deadline = math.inf
-        field = beta * float(np.sqrt(np.mean(field_scales(model) ** 2)))
-        n_scopes = sum(len(factor.columns) for factor in model.parts(Tabular))
-        self.path = self._path(np.zeros(model.n_features), FIRST_PENALTY + math.log1p(n_scopes) + field)
-        self.schedule = Schedule.first(field)
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self.plain = setup, Run(setup)
+        self.runs = [self.plain]
+        self.cells = Cells(setup.model, feature_scales(setup.model, setup.beta))
+        self.owners = np.array([PLAIN])
+        self.bound = -math.inf
+        self.may_miss_modes = False
 
-    def fixed(self, n_sweeps: int, examples: Array | None = None) -> Estimate:
-        """Spend `n_sweeps` per chain, pilots included, and check nothing.
+    def run_plain(self, n_sweeps: int, examples: Array | None) -> None:
+        """Spend `n_sweeps` per chain on the plain run, pilots included.
 
         A pilot is too short here to find typical states, so `examples` of them make a better start.
         """
         if examples is not None:
-            self.path = self._path(self._anchor(examples), self.path.penalty)
+            self.plain.anchor_at(examples)
         if (n_pilot := int(PILOT_SHARE * n_sweeps)) >= FIRST_SWEEPS:
-            walk = self._forward(n_pilot)
-            self._adapt(walk)
-            n_sweeps -= n_pilot * (1 + (examples is None and self._try_anchor(walk, n_pilot)))
-        forward = _log_z(self._forward(n_sweeps))
-        return Estimate(forward.value, forward.stderr, "AIS", forward.ess, converged=None)
+            self.plain.forward(n_pilot)
+            self.plain.adapt()
+            n_sweeps -= n_pilot * (2 if examples is None and self.plain.try_anchor() else 1)
+        self.plain.forward(n_sweeps)
 
-    def adaptive(self, tolerance: float, seconds: float) -> Estimate:
-        """Lengthen the run until its weights are even and both directions agree.
+    def warm_up(self) -> None:
+        """Lengthen the plain run to `TRUSTED_SWEEPS`, as far as time allows."""
+        plain = self.plain
+        plain.forward(FIRST_SWEEPS)
+        with contextlib.suppress(OutOfTime):
+            while plain.n_sweeps < TRUSTED_SWEEPS and (growth := self._affordable([plain])) >= 1.5:
+                plain.adapt()
+                plain.forward(int(plain.n_sweeps * min(growth, MAX_GROWTH)))
 
-        From then on more chains lower the error as fast as longer ones, so the run is repeated,
-        and pooled, until its standard error is within `tolerance`.
-        """
-        n_sweeps, is_last, may_anchor, earlier = FIRST_SWEEPS, False, True, None
-        self.deadline = seconds
-        with contextlib.suppress(_OutOfTime):
-            while True:
-                began, walk = self.watch.seconds, self._forward(n_sweeps)
-                pace = (self.watch.seconds - began) / n_sweeps
-                walk = walk if earlier is None else earlier.pooled_with(walk)
-                forward, earlier = _log_z(walk), None
-                estimate = Estimate(forward.value, forward.stderr, "AIS", forward.ess, converged=False)
-                unevenness = float(np.log(walk.allowed.shape[1] / np.maximum(forward.ess, 1)).mean())
-                is_long = n_sweeps >= TRUSTED_SWEEPS and unevenness <= LONG_ENOUGH and forward.ess.min() > 1
-                is_precise = np.mean(forward.stderr**2) <= tolerance**2
-                if is_long and not is_precise and self._affordable(pace) > n_sweeps:
-                    earlier = walk
-                    continue
-                is_last = is_last or self._affordable(pace, n_sweeps * REVERSE_SHARE) < 1.5 * n_sweeps
-                if is_long or is_last:
-                    estimate = self._cross_checked(walk, forward, n_sweeps)
-                    if is_last or estimate.converged:
-                        break
-                self._adapt(walk)
-                if may_anchor and n_sweeps >= TRUSTED_SWEEPS:
-                    may_anchor = False
-                    self._try_anchor(walk, n_sweeps)
-                # The variance of the log weights falls about in proportion to the length.
-                growth = MAX_GROWTH if n_sweeps < TRUSTED_SWEEPS else 2.5 * unevenness / LONG_ENOUGH
-                wanted, affordable = n_sweeps * np.clip(growth, 2, MAX_GROWTH), self._affordable(pace)
-                is_last = affordable <= wanted
-                n_sweeps = int(max(n_sweeps, min(wanted, affordable)))
-        return estimate
+    def add_modes(self, search: ModeSearch, modes: Modes, most_sweeps: int = TRUSTED_SWEEPS) -> None:
+        """Give a pilot to each mode that may matter, and keep the runs that find any weight."""
+        log_z, untried = max(self.bound, _log_z(self.plain)), np.ones(len(modes.means), dtype=bool)
+        with contextlib.suppress(OutOfTime):
+            for number, (means, fields, log_weight) in enumerate(zip(*modes, strict=True)):
+                is_heavy = log_weight > log_z - HEAVY or not search.gives_bounds
+                if number >= (MOST_MODES if is_heavy else FEWEST_MODES):
+                    break
+                if not self._is_within_a_run(means, log_weight if search.gives_bounds else -math.inf):
+                    log_z = max(log_z, self._pilot(means, fields, log_z, most_sweeps))
+                untried[number] = False
+        left_out = np.logaddexp.reduce(modes.log_weights[untried], initial=-np.inf)
+        self.may_miss_modes = not search.is_complete or left_out > log_z + math.log(SLIGHT)
 
-    def _affordable(self, pace: float, sweeps_first: float = 0) -> float:
-        """The sweeps of the longest round that still fits, with its reverse and a margin."""
-        return ((self.deadline - self.watch.seconds) / max(pace, 1e-9) - sweeps_first) / (1.3 + REVERSE_SHARE)
-
-    def _path(self, anchor: Array, penalty: float) -> Path:
-        model, device = self.model, self.device
-        return Path(model, device, self.rows, self.n_chains, beta=self.beta, anchor=anchor, penalty=penalty)
-
-    def _forward(self, n_sweeps: int) -> Walk:
-        self.schedule = self.schedule.resized(n_sweeps, self.model.n_units)
-        return self.path.forward(self.schedule, next(self.seeds), self._tick("forward", self.n_chains))
-
-    def _tick(self, direction: str, n_chains: int) -> Tick:
-        n_sweeps, done = int(self.schedule.sweeps.sum()), 0
-
-        def tick(count: int) -> None:
-            nonlocal done
-            done += count
-            self.report(done / (n_sweeps * n_chains * len(self.rows)), f"{direction}, {n_sweeps:,} sweeps")
-            # The first round always ends, so that there is something to return.
-            if self.watch.seconds > self.deadline and n_sweeps > FIRST_SWEEPS:
-                raise _OutOfTime
-
-        return tick
-
-    def _adapt(self, walk: Walk) -> None:
-        """Tune the schedule, and raise the penalty if the weight lies mostly on forbidden states."""
-        self.schedule = self.schedule.tuned(walk.variances)
-        if self.path.hard_tables and _allowed_share(walk).mean() < 0.7:
-            self.path = self._path(self.path.anchor, min(2 * self.path.penalty, MAX_PENALTY))
-
-    def _anchor(self, states: Array) -> Array:
-        return anchor_of(self.model, states, self.beta) * self.path.is_free[self.model.unit_of]
-
-    def _try_anchor(self, walk: Walk, n_sweeps: int) -> bool:
-        """If the weights are uneven, race a start that resembles the final states. Says whether it ran."""
-        anchor = self._anchor(walk.states.reshape(-1, self.model.n_units))
-        if walk.variances.sum() < UNEVEN_VARIANCE or not anchor.any():
+    def _is_within_a_run(self, means: Array, bound: float) -> bool:
+        """Whether the run from the nearest mode spreads to this one, and finds its weight there."""
+        cells = self.cells
+        if not len(cells.centres):
             return False
-        before = self.path, self.schedule
-        self.path, self.schedule = self._path(anchor, self.path.penalty), Schedule.first(0.0)
-        rival = self._forward(n_sweeps)
-        # The mean log weight is a lower bound on log Z, so the higher one is the closer.
-        if _lower_bound(rival) > _lower_bound(walk):
-            self.schedule = self.schedule.tuned(rival.variances)
-        else:
-            self.path, self.schedule = before
-        return True
+        nearest = int(squared_distances(means[None], cells.centres, cells.scales).argmin())
+        walk, pair = self.runs[1 + nearest].walk, np.array([cells.centres[nearest], means])
+        is_there = (
+            squared_distances(cells.model.features(walk.states[0]), pair, cells.scales).argmin(axis=1) == 1
+        )
+        there = LogMean.of(np.where(is_there, walk.counted, -np.inf))
+        return bool(EVEN / 2 < is_there.mean() < 1 - EVEN / 2 and there.value[0] > bound - 1)
 
-    def _cross_checked(self, walk: Walk, forward: LogMean, n_sweeps: int) -> Estimate:
+    def _pilot(self, means: Array, fields: Array, log_z: float, most_sweeps: int) -> float:
+        run = Run(self.setup, fields)
+        run.forward(min(PILOT_SWEEPS, most_sweeps), PILOT_CHAINS)
+        hope = _log_z(run) + shortfall(run.walk.counted)
+        if hope > log_z - HEAVY / 2 and run.walk.variances.sum() > LONG_ENOUGH and most_sweeps > PILOT_SWEEPS:
+            run.adapt()
+            run.forward(most_sweeps, PILOT_CHAINS)
+        if _log_z(run) + shortfall(run.walk.counted) > log_z - HEAVY:
+            self.runs.append(run)
+            self.cells.add(means, run.walk.states[0])
+        return _log_z(run)
+
+    def fixed(self, n_sweeps: int) -> Estimate:
+        """Weigh the modes by one round of `n_sweeps` at most, and check nothing."""
+        self._assign()
+        strata = self.strata()
+        for stratum, share in zip(strata, _shares(strata).mean(axis=1), strict=True):
+            if stratum.run is not self.plain:
+                is_short = stratum.unevenness > LONG_ENOUGH and share > LARGE
+                stratum.run.adapt()
+                stratum.run.forward(
+                    min(n_sweeps, n_sweeps if is_short else TRUSTED_SWEEPS), self._chains(share)
+                )
+        strata = self.strata()
+        estimate = self._total(strata)
+        if len(self.setup.rows) == 1:
+            # Uneven weights understate their own error.
+            gaps = [shortfall(s.log_weights) if s.unevenness > LONG_ENOUGH else 0.0 for s in strata]
+            hope = log_sum_exp(np.array([s.log_z.value + gap for s, gap in zip(strata, gaps, strict=True)]))
+            short = np.maximum(hope - finite_or_zero(estimate.value), 0)
+            estimate = replace(estimate, stderr=np.hypot(estimate.stderr, short))
+        return replace(estimate, converged=None).at_least(self.bound)
+
+    def adaptive(self, tolerance: float, least_ess: float = 0) -> Estimate:
+        """Lengthen the runs until their weights are even and both directions agree.
+
+        From then on more chains lower the error as fast as longer ones, so runs are repeated, and
+        pooled, until the standard error is within `tolerance` and the plain run, which may hold many
+        modes, has its share of `least_ess` effective chains.
+        """
+        doubted: list[Stratum] = []
+        with contextlib.suppress(OutOfTime):
+            while True:
+                self._assign()
+                is_last = not self._renew(doubted or [s for s in self._mattering() if not s.is_long])
+                doubted, is_long = [], all(stratum.is_long for stratum in self._mattering())
+                if is_long:
+                    self._pool(tolerance, least_ess)
+                is_last = is_last or self._affordable([s.run for s in self._mattering()], REVERSE_SHARE) < 1.5
+                if is_last or (is_long and self._missed() < SLIGHT):
+                    estimate = self._cross_checked()
+                    if is_last or estimate.converged or self._has_too_many_modes():
+                        return estimate.at_least(self.bound)
+                    doubted = self._mattering()
+        return self._total(self.strata()).at_least(self.bound)
+
+    def strata(self) -> list[Stratum]:
+        if len(self.runs) == 1:
+            return [Stratum.of(self.plain, np.ones(self.plain.walk.allowed.shape, dtype=bool))]
+        owning = [(number, self.runs[number]) for number in np.unique(self.owners)]
+        return [
+            Stratum.of(run, self.owners[self.cells.of(run.walk.states[0])][None] == n) for n, run in owning
+        ]
+
+    def is_hopeless(self) -> bool:
+        """Whether the weights are so uneven that no run which fits in the time could even them."""
+        self._assign()
+        uneven = [stratum for stratum in self._mattering() if stratum.unevenness > LONG_ENOUGH]
+        variance = min((float(stratum.run.walk.variances.sum()) for stratum in uneven), default=0.0)
+        return bool(uneven) and variance > MAX_GROWTH * self._affordable([stratum.run for stratum in uneven])
+
+    def plain_misses(self) -> bool:
+        """Whether the plain path, which tempering would take too, has been shown to miss much weight."""
+        return len(self.runs) > 1 and self._census().missed(np.full(len(self.cells), PLAIN)) > LARGE
+
+    def _census(self) -> Census:
+        return Census.of([run.walk for run in self.runs], self.cells)
+
+    def _assign(self) -> None:
+        if len(self.runs) > 1:
+            self.owners = self._census().owners()
+
+    def _missed(self) -> float:
+        return self._census().missed(self.owners) if len(self.runs) > 1 else 0.0
+
+    def _has_too_many_modes(self) -> bool:
+        """Whether modes were left out that the plain run cannot be trusted to weigh."""
+        return self.may_miss_modes and (self.plain_misses() or self.setup.seconds_left < 0)
+
+    def _mattering(self) -> list[Stratum]:
+        strata = self.strata()
+        if len(strata) == 1:
+            return strata
+        hopes = np.array([s.log_z.value[0] + shortfall(s.log_weights) for s in strata])
+        shares = np.exp(np.minimum(hopes - finite_or_zero(self._total(strata).value), 0))
+        order = shares.argsort()
+        return [strata[number] for number in order[shares[order].cumsum() > SLIGHT]] or strata
+
+    def _chains(self, share: float) -> int:
+        return self.setup.n_chains if share > LARGE else min(PILOT_CHAINS, self.setup.n_chains)
+
+    def _affordable(self, runs: list[Run], rounds_first: float = 0) -> float:
+        """How many times as long a round of these runs still fits, with its reverse and a margin."""
+        seconds = max(sum(run.seconds for run in runs), 1e-9)
+        return (self.setup.seconds_left / seconds - rounds_first) / (1.3 + REVERSE_SHARE)
+
+    def _renew(self, short: list[Stratum]) -> bool:
+        """Lengthen the `short` strata, and say whether time allowed that.
+
+        The other runs that weigh anything are done again, since the walks that won them their cells
+        would overstate those.
+        """
+        # The variance of the log weights falls about in proportion to the length.
+        growths = {s.run: float(np.clip(2.5 * s.unevenness / LONG_ENOUGH, 2, MAX_GROWTH)) for s in short}
+        growths |= {run: TRUSTED_SWEEPS / run.n_sweeps for run in growths if run.n_sweeps < TRUSTED_SWEEPS}
+        if any(stratum.run.n_sweeps >= self.plain.n_sweeps for stratum in short):
+            # While a mode's run is not even, the plain one may prove the better.
+            growths.setdefault(self.plain, 2.0)
+        strata = self.strata()
+        shares = dict(zip([s.run for s in strata], _shares(strata).mean(axis=1), strict=True))
+        affordable = self._affordable(list(growths))
+        if affordable < 1.5:
+            return False
+        for run in shares | growths:
+            if run in growths:
+                run.adapt()
+                if run.n_sweeps >= TRUSTED_SWEEPS:
+                    run.try_anchor()
+            if run in growths or len(shares) > 1 or run is not self.plain:
+                n_sweeps = math.ceil(run.n_sweeps * min(growths.get(run, 1), max(affordable, 1)))
+                run.forward(n_sweeps, None if run is self.plain else self._chains(shares[run]))
+        return all(growth < affordable for growth in growths.values())
+
+    def _pool(self, tolerance: float, least_ess: float) -> None:
+        while True:
+            strata = self.strata()
+            shares = _shares(strata)
+            variances = ((shares * [s.log_z.stderr for s in strata]) ** 2).mean(axis=1)
+            if variances.sum() > tolerance**2:
+                run = strata[int(variances.argmax())].run
+            elif (
+                strata[0].run is self.plain and strata[0].log_z.ess.mean() < least_ess * shares[0].mean() ** 2
+            ):
+                run = self.plain
+            else:
+                return
+            if self._affordable([run]) <= 1 or not all(s.is_long for s in self._mattering()):
+                return
+            run.repeat()
+
+    def _total(self, strata: list[Stratum]) -> Estimate:
+        shares, (values, _, ess) = _shares(strata), np.array([s.log_z for s in strata]).swapaxes(0, 1)
+        spread = (shares**2 / np.maximum(ess, 1)).sum(axis=0)
+        total_ess = np.divide(1, spread, out=np.zeros(spread.shape), where=spread > 0)
+        stderr = np.sqrt(((shares * [s.relative_error for s in strata]) ** 2).sum(axis=0))
+        return Estimate(log_sum_exp(values), stderr, "AIS", total_ess, converged=False)
+
+    def _cross_checked(self) -> Estimate:
         """Run back from the final states, resampled, and widen the error bar to cover the difference."""
-        estimate = Estimate(forward.value, forward.stderr, "AIS", forward.ess, converged=False)
-        if not (found := forward.value > -np.inf).any():
+        strata = self.strata()
+        estimate, shares = self._total(strata), _shares(strata)
+        if not (found := estimate.value > -np.inf).any():
             return estimate
-        n_back, rng = (
-            max(FEWEST_REVERSE, int(REVERSE_SHARE * self.n_chains)),
-            np.random.default_rng(next(self.seeds)),
+        backs = [
+            stratum.run.reverse(stratum.kept) if share.mean() >= min(LARGE, shares.max()) else stratum.log_z
+            for stratum, share in zip(strata, shares, strict=True)
+        ]
+        reverse = log_sum_exp(np.array([back.value for back in backs]))
+        gap = np.subtract(reverse, estimate.value, out=np.zeros(len(reverse)), where=found)
+        variance = estimate.stderr**2 + ((shares * [back.stderr for back in backs]) ** 2).sum(axis=0)
+        is_even = all(
+            s.log_z.ess.mean() >= EVEN * s.kept.sum(axis=1).mean() and s.run.n_sweeps >= PILOT_SWEEPS
+            for s in self._mattering()
         )
-        states = np.take_along_axis(walk.states, resample(walk.log_weights, n_back, rng)[..., None], axis=1)
-        back = LogMean.of(
-            self.path.backward(self.schedule, states, next(self.seeds), self._tick("reverse", n_back))
-        )
-        with np.errstate(divide="ignore"):
-            reverse = np.log(walk.open_share * _allowed_share(walk)) - back.value
-        gap = np.subtract(reverse, forward.value, out=np.zeros(len(reverse)), where=found)
-        noise = np.sqrt(np.mean(forward.stderr**2 + back.stderr**2) / len(gap))
-        is_even = forward.ess.mean() >= EVEN * walk.allowed.shape[1] and n_sweeps >= FIRST_SWEEPS * MAX_GROWTH
-        converged = bool(is_even and found.all() and abs(gap.mean()) <= AGREED * noise + ROUNDING)
+        is_whole = found.all() and self._missed() < SLIGHT and not self._has_too_many_modes()
+        agree = abs(gap.mean()) <= AGREED * np.sqrt(variance.mean() / len(gap)) + ROUNDING
+        converged = bool(is_even and is_whole and agree)
         # Where the two agree, the gap is mostly the noise of the fewer reverse chains.
-        stderr = np.hypot(forward.stderr, gap / (4 if converged else 2))
+        stderr = np.hypot(estimate.stderr, gap / (4 if converged else 2))
         return replace(estimate, stderr=stderr, reverse=reverse, converged=converged)
 
 
-def _log_z(walk: Walk) -> LogMean:
-    return LogMean.of(np.where(walk.allowed, walk.log_weights, -np.inf))
+def _log_z(run: Run) -> float:
+    return float(LogMean.of(run.walk.counted).value[0])
 
 
-def _allowed_share(walk: Walk) -> Array:
-    """For each row, the share of the weight that lies on allowed states."""
-    whole = LogMean.of(walk.log_weights).value
-    return np.exp(_log_z(walk).value - np.where(whole > -np.inf, whole, 0.0))
-
-
-def _lower_bound(walk: Walk) -> float:
-    counted = walk.log_weights > -np.inf
-    return float(walk.log_weights[counted].mean()) if counted.any() else -math.inf
+def _shares(strata: list[Stratum]) -> Array:
+    """Each stratum's share of Z: (n_strata, n_rows)."""
+    values = np.array([stratum.log_z.value for stratum in strata])
+    return np.exp(values - finite_or_zero(log_sum_exp(values)))

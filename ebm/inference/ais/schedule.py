@@ -30,9 +30,9 @@ class Schedule(NamedTuple):
         levels = np.expm1(np.linspace(0, growth, 4 * N_STRETCHES + 1))
         return cls(levels / levels[-1], np.ones(4 * N_STRETCHES, dtype=np.int64))
 
-    def resized(self, n_sweeps: int, n_units: int) -> Schedule:
+    def resized(self, n_sweeps: int, n_units: int, fewest_levels: int = FEWEST_LEVELS) -> Schedule:
         """The same shape with `n_sweeps` in all. Weighing costs time, so long runs share levels."""
-        n_steps = min(n_sweeps, max(FEWEST_LEVELS, LEVELS_PER_UNIT * n_units))
+        n_steps = min(n_sweeps, max(fewest_levels, LEVELS_PER_UNIT * n_units))
         levels = np.interp(
             np.linspace(0, self.sweeps.size, n_steps + 1), range(self.levels.size), self.levels
         )

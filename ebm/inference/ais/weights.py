@@ -29,6 +29,18 @@ class LogMean(NamedTuple):
         return cls(value, np.sqrt(variance), np.where(peak > -np.inf, ess, 0.0))
 
 
+def shortfall(log_weights: Array) -> float:
+    """How far the log of the mean of these weights may fall short, because the largest were not drawn.
+
+    The log weights are taken to be normal, with the spread that their upper half shows.
+    """
+    seen = log_weights[log_weights > -np.inf]
+    if not seen.size:
+        return 0.0
+    median, upper = np.quantile(seen - seen.max(), [0.5, 0.84])
+    return max(0.0, float(median + (upper - median) ** 2 / 2 - np.log(np.exp(seen - seen.max()).mean())))
+
+
 def resample(log_weights: Array, n_picks: int, rng: np.random.Generator) -> Array:
     """Pick chains of each row in proportion to their weights, as evenly as can be: (n_rows, n_picks)."""
     ends = _relative(log_weights).cumsum(axis=1)

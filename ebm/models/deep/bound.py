@@ -18,7 +18,7 @@ from ebm.graph.states import as_data
 from ebm.graph.terms import row_chunks
 from ebm.inference.estimate import Estimate
 from ebm.inference.features import free_energy
-from ebm.inference.partition import log_partition
+from ebm.inference.likelihood import MAX_EXAMPLES, log_likelihood
 from ebm.kernels.device import open_device
 from ebm.kernels.seeds import resolve_seed, stream
 from ebm.models.deep import features
@@ -52,15 +52,21 @@ def lower_bound(layers: list[RBM], generators: list[RBM], data: Any, options: di
     bound = _Bound(layers, generators, len(rows), seed, features.place_of(options))
     width = max(bound.n_draws * max(rbm.n_units for rbm in layers), 1 << MOST_LISTED)
     by_row, variances = np.hstack([bound.without_z(rows[some]) for some in row_chunks(len(rows), width)])
-    log_z = log_partition(layers[-1], seed=seed, **options)
+    # The top RBM's likelihood of the rows' own codes has the same log Z, and looks for modes from them.
+    codes = bound.codes(rows[:: 1 + len(rows) // MAX_EXAMPLES])
+    unknown = np.full((len(codes), np.count_nonzero(~layers[-1].hidden) - codes.shape[1]), np.nan)
+    top = log_likelihood(layers[-1], np.hstack([codes, unknown]), seed=seed, **options)
+    by_row -= bound.top_score(codes).mean() - top.value
+    if layers[0].groups["v"].units.values:
+        by_row = np.minimum(by_row, 0)
     return LowerBound(
-        float(by_row.mean() - log_z.value),
-        math.hypot(log_z.stderr, math.sqrt(variances.sum()) / len(rows)),
-        log_z.method,
-        log_z.ess,
-        None if log_z.reverse is None else float(by_row.mean() - log_z.reverse),
-        log_z.converged,
-        by_row - log_z.value,
+        float(by_row.mean()),
+        math.hypot(top.stderr, math.sqrt(variances.sum()) / len(rows)),
+        top.method,
+        top.ess,
+        None if top.reverse is None else float(by_row.mean() + top.reverse - top.value),
+        top.converged,
+        by_row,
     )
 
 
@@ -74,11 +80,17 @@ class _Bound:
         self.n_draws = int(np.clip(ALL_DRAWS // n_rows, FEWEST_DRAWS, MOST_DRAWS))
         self.rng = np.random.default_rng(stream(seed, DRAWS))
 
+    def codes(self, rows: Array) -> Array:
+        """The most probable inputs of the top RBM."""
+        if not self.generators:
+            return rows.astype(np.float64)
+        return features.upward(self.layers[:-1], rows, **self.place).round().astype(np.float64)
+
     def without_z(self, rows: Array) -> Array:
         """For each row, the bound plus log Z, and the variance of that estimate."""
         result, children = np.zeros((2, len(rows))), rows.astype(np.float64)
         if not self.generators:
-            result[0] = self._top_score(children)
+            result[0] = self.top_score(children)
         for number, rbm in enumerate(self.generators):
             parents = features.upward([self.layers[number]], children, **self.place).astype(np.float64)
             result[0] += (entr(parents) + entr(1 - parents)).sum(axis=1)
@@ -106,9 +118,9 @@ class _Bound:
         """For some states of the parents: the children's fields, and the part of log p without children."""
         fields = self.projections[number].fields(parents)
         rest = -self.generators[number].groups["v"].units.log_normaliser(fields).sum(axis=1)
-        return fields, rest + self._top_score(parents) if number == len(self.generators) - 1 else rest
+        return fields, rest + self.top_score(parents) if number == len(self.generators) - 1 else rest
 
-    def _top_score(self, x: Array) -> Array:
+    def top_score(self, x: Array) -> Array:
         top = self.layers[-1]
         if features.LABEL in top.groups:
             return logsumexp(features.label_scores(top, x, **self.place), axis=1)

@@ -1,0 +1,127 @@
+"""log Z for rows of clamps: together where the plain run finds their modes, and else one by one."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ebm.graph.checks import Array
+from ebm.inference.ais.path import Walk
+from ebm.inference.ais.rounds import TRUSTED_SWEEPS, Annealer
+from ebm.inference.ais.run import Setup
+from ebm.inference.ais.strata import AGREED, PLAIN, Cells, Census
+from ebm.inference.estimate import Estimate
+from ebm.inference.modes.search import MOST_NEIGHBOURS, Modes, ModeSearch
+
+FEW_ROWS = 8
+"""Up to this many rows are always taken one by one."""
+UNSEEN_SHARE = 0.03
+"""A mode that none of a row's chains reached is weighed if its bound gives it this share of Z."""
+CHAINS_ALONE = 64
+SWEEPS_PER_START = 64
+"""With a fixed length, the search gets one start for so many sweeps of single chains."""
+SHARE_ALONE = 0.6
+"""Of the time that is left."""
+
+
+def anneal(setup: Setup, n_sweeps: int | None, tolerance: float, examples: Array | None) -> Estimate:
+    """With `n_sweeps` nothing is checked. `examples` are rows of data, or one for each row of clamps."""
+    rows = setup.rows
+    if 1 < len(rows) <= FEW_ROWS:
+        return Estimate.gathered(_one_by_one(setup, np.arange(len(rows)), 1.0, n_sweeps, tolerance, examples))
+    if len(rows) == 1:
+        return _finished(surveyed(setup, n_sweeps, examples), n_sweeps, tolerance)
+    annealer = _started(setup, n_sweeps, examples)
+    search = _search(setup, n_sweeps)
+    walk = annealer.plain.walk
+    starts = _heaviest_first(walk)
+    if examples is not None and len(examples) == len(rows):
+        starts = np.hstack([examples[:, None], starts])
+    bounds, is_covered = np.empty(len(rows)), np.empty(len(rows), dtype=bool)
+    for row, modes in enumerate(search.find(examples, starts)):
+        bounds[row], is_covered[row] = (
+            search.bound(modes),
+            _is_covered(search, modes, walk, row, UNSEEN_SHARE),
+        )
+    share = SHARE_ALONE if is_covered.any() else 1.0
+    pieces = _one_by_one(setup, np.flatnonzero(~is_covered), share, n_sweeps, tolerance, examples)
+    if is_covered.any():
+        if not is_covered.all():
+            rest = setup.for_rows(rows[is_covered], setup.n_chains, setup.seconds_left)
+            annealer = _started(rest, n_sweeps, examples)
+        pieces.append((np.flatnonzero(is_covered), _finished(annealer, n_sweeps, tolerance)))
+    return Estimate.gathered(pieces).at_least(bounds)
+
+
+def surveyed(setup: Setup, n_sweeps: int | None = None, examples: Array | None = None) -> Annealer:
+    """An annealer for a single row, after its plain run, the search for modes, and their pilots."""
+    annealer = _started(setup, n_sweeps, examples)
+    search = _search(setup, n_sweeps)
+    [modes] = search.find(examples, _heaviest_first(annealer.plain.walk))
+    annealer.bound = search.bound(modes)
+    if n_sweeps is None or not _is_covered(search, modes, annealer.plain.walk, 0, 0.0):
+        annealer.add_modes(search, modes, min(n_sweeps or TRUSTED_SWEEPS, TRUSTED_SWEEPS))
+    return annealer
+
+
+def distinct_rows(rows: Array, chosen: Array) -> list[Array]:
+    """The `chosen` positions, in sets whose rows are the same."""
+    _, kinds = np.unique(np.nan_to_num(rows[chosen], nan=np.inf), axis=0, return_inverse=True)
+    return [chosen[kinds.ravel() == kind] for kind in range(kinds.max(initial=-1) + 1)]
+
+
+def time_for_one(seconds: float, n_rows: int) -> float:
+    """Most rows need little of their time, so each may take more than an even part."""
+    return seconds / math.sqrt(n_rows)
+
+
+def _search(setup: Setup, n_sweeps: int | None) -> ModeSearch:
+    most = MOST_NEIGHBOURS if n_sweeps is None else n_sweeps * setup.n_chains // SWEEPS_PER_START
+    return ModeSearch(setup.model, setup.device, setup.rows, setup.beta, next(setup.seeds), most)
+
+
+def _heaviest_first(walk: Walk) -> Array:
+    return np.take_along_axis(walk.states, np.argsort(-walk.counted, axis=1)[..., None], axis=1)
+
+
+def _started(setup: Setup, n_sweeps: int | None, examples: Array | None) -> Annealer:
+    annealer = Annealer(setup)
+    if n_sweeps is None:
+        annealer.warm_up()
+    else:
+        annealer.run_plain(n_sweeps, examples)
+    return annealer
+
+
+def _finished(annealer: Annealer, n_sweeps: int | None, tolerance: float) -> Estimate:
+    return annealer.adaptive(tolerance) if n_sweeps is None else annealer.fixed(n_sweeps)
+
+
+def _one_by_one(
+    setup: Setup, chosen: Array, share: float, n_sweeps: int | None, tolerance: float, examples: Array | None
+) -> list[tuple[Array, Estimate]]:
+    """An estimate for each distinct row among the `chosen`, with the rows that it serves."""
+    pieces: list[tuple[Array, Estimate]] = []
+    kinds, spare = distinct_rows(setup.rows, chosen), (1 - share) * min(setup.seconds_left, 1e9)
+    for number, same in enumerate(kinds):
+        seconds = time_for_one(setup.seconds_left - spare, len(kinds) - number)
+        alone = setup.for_rows(setup.rows[same[:1]], max(setup.n_chains, CHAINS_ALONE), seconds)
+        pieces.append((same, anneal(alone, n_sweeps, tolerance, examples)))
+    return pieces
+
+
+def _is_covered(search: ModeSearch, modes: Modes, walk: Walk, row: int, unseen_share: float) -> bool:
+    """Whether a row's chains reached its modes, and found there the weight that their bounds promise."""
+    if not len(modes.means):
+        return True
+    cells = Cells(search.model, search.scales)
+    for means in modes.means:
+        cells.add(means)
+    census = Census.of([walk], cells, row)
+    weights, errors = census.weights[PLAIN, ::2], census.errors[PLAIN, ::2]
+    if not search.gives_bounds:
+        return bool(weights.all())
+    bounds = np.exp(np.minimum(modes.log_weights - census.log_unit, 100))
+    is_unseen = (weights == 0) & (bounds > unseen_share * census.weights.sum())
+    return not (is_unseen | (bounds > weights + AGREED * errors)).any()

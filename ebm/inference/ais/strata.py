@@ -1,0 +1,138 @@
+"""Split the states into cells around the modes, and let the run that knows a cell best weigh it.
+
+Any run's weights, kept to the chains that end in one cell, have that cell's part of Z as their mean.
+A run that rarely reaches a cell falls short there, so an estimate that is clearly higher refutes it.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ebm.graph.checks import Array
+from ebm.graph.model import Model
+from ebm.graph.terms import row_chunks
+from ebm.graph.units import TwoValued, is_tabular
+from ebm.inference.ais.path import Walk
+from ebm.inference.exact.snapshot import finite_or_zero
+from ebm.inference.modes.search import squared_distances
+
+PLAIN = 0
+"""The position of the plain run among the runs."""
+EVEN = 0.25
+"""Below this share of effective chains, the weights cannot tell their own variance."""
+AGREED = 3.0
+"""In standard errors."""
+LEAST_VARIANCE = 0.01
+"""A unit that a mode holds fixed counts as having this variance, when a state's distance is measured."""
+SPREADS, SLACK = 4.0, 10.0
+"""A core reaches this many standard deviations beyond its states' mean distance, and this much further."""
+
+
+class Cells:
+    """Mode k has the cell 2k for its core, and 2k + 1 for the other states that are nearest to it.
+
+    The core is drawn tightly, so that it holds no other mode which only the plain run reaches.
+    """
+
+    def __init__(self, model: Model, scales: Array) -> None:
+        self.model, self.scales = model, scales
+        self.centres = np.empty((0, model.n_features))
+        self.radii = np.empty(0)
+
+    def __len__(self) -> int:
+        return max(1, 2 * len(self.centres))
+
+    def add(self, means: Array, states: Array | None = None) -> None:
+        """Add a mode, whose core holds `states`, or else what its mean field makes likely."""
+        if states is None:
+            # Given its variance, each feature adds 1 at most, and correlations may double that.
+            radius = 2.0 * means.size + 1 / LEAST_VARIANCE
+        else:
+            distances = self._deviations(self.model.features(states), means[None])
+            radius = distances.mean() + SPREADS * distances.std() + SLACK
+        self.centres, self.radii = np.vstack([self.centres, means]), np.append(self.radii, radius)
+
+    def of(self, states: Array) -> Array:
+        """The cell of each state."""
+        cells = np.zeros(len(states), dtype=int)
+        for some in row_chunks(len(states) if len(self.centres) else 0, self.model.n_features):
+            x = self.model.features(states[some])
+            nearest = squared_distances(x, self.centres, self.scales).argmin(axis=1)
+            is_core = self._deviations(x, self.centres[nearest]) <= self.radii[nearest]
+            cells[some] = np.where(is_core, 2 * nearest, 2 * nearest + 1)
+        return cells
+
+    def _deviations(self, x: Array, centres: Array) -> Array:
+        """Squared distances, with each feature in units of its variance in the mean field."""
+        variances = np.full(centres.shape, 0.25)
+        for group in self.model.groups.values():
+            if is_tabular(group.units):
+                low = group.units.low if isinstance(group.units, TwoValued) else 0
+                chances = (centres[:, group.columns] - low) / (1 - low)
+                variances[:, group.columns] = chances * (1 - chances)
+        return (((x - centres) / self.scales) ** 2 / (variances + LEAST_VARIANCE)).sum(axis=1)
+
+
+class Census(NamedTuple):
+    """What each run found in each cell: arrays of (n_runs, n_cells), in units of ``exp(log_unit)``."""
+
+    weights: Array
+    errors: Array
+    """Standard errors. They include one chain's weight, which is what a run cannot tell from none."""
+    ess: Array
+    is_even: Array
+    """Whether a fair share of the run's chains is effective in the cell."""
+    log_unit: float
+
+    @classmethod
+    def of(cls, walks: list[Walk], cells: Cells, row: int = 0) -> Census:
+        log_unit = float(finite_or_zero(np.max([walk.counted[row].max() for walk in walks])))
+        found = []
+        for walk in walks:
+            own, where = np.exp(walk.counted[row] - log_unit), cells.of(walk.states[row])
+            sums, squares = (np.bincount(where, own**power, len(cells)) for power in (1, 2))
+            ess = np.divide(sums**2, squares, out=np.zeros(len(cells)), where=squares > 0)
+            one_chain = squares.sum() / (sums.sum() or 1.0)
+            errors = np.sqrt(np.maximum(squares - sums**2 / own.size, 0) + one_chain**2)
+            found.append((sums / own.size, errors / own.size, ess, ess >= EVEN * own.size))
+        weights, errors, ess, is_even = map(np.array, zip(*found, strict=True))
+        return cls(weights, errors, ess, is_even, log_unit)
+
+    @property
+    def least(self) -> Array:
+        """What each run shows a cell to weigh at least. An unbiased estimate is rarely far too high."""
+        return self.weights * np.exp(-2 * self.errors / np.where(self.weights > 0, self.weights, 1.0))
+
+    @property
+    def is_refuted(self) -> Array:
+        return self.weights + AGREED * self.errors < self.least.max(axis=0)
+
+    def owners(self) -> Array:
+        """The run that is to weigh each cell: the most precise even one, else the plain one if it can."""
+        is_refuted, cells = self.is_refuted, np.arange(self.weights.shape[1])
+        owners = np.where(is_refuted[PLAIN], self.least.argmax(axis=0), PLAIN)
+        # Cells that are each too light for the plain run to miss can add up to much.
+        if self.least.max(axis=0).sum() > self.weights[PLAIN].sum() + AGREED * self._error_of_sum(PLAIN):
+            owners = np.where(self.ess[PLAIN] == 0, self.least.argmax(axis=0), owners)
+        errors = np.where(self.is_even & ~is_refuted, self.errors, np.inf)
+        precise = np.where(errors.min(axis=0) < np.inf, errors.argmin(axis=0), owners)
+        if (
+            self.weights[PLAIN].sum() - 2 * self._error_of_sum(PLAIN)
+            < 1.05 * self.weights[precise, cells].sum()
+        ):
+            owners = precise
+        # A cell that no run has seen goes with the core beside it.
+        return np.where(self.ess.any(axis=0), owners, owners[cells - cells % 2])
+
+    def missed(self, owners: Array) -> float:
+        """The weight that other runs show the `owners` to have missed, over the weight that those found."""
+        cells = np.arange(owners.size)
+        own = self.weights[owners, cells]
+        missed = (self.least.max(axis=0) - own)[self.is_refuted[owners, cells]].sum()
+        return float(missed / (own.sum() or np.finfo(float).tiny ** 0.5))
+
+    def _error_of_sum(self, run: int) -> float:
+        weights, ess = self.weights[run], self.ess[run]
+        return float(np.sqrt((weights[ess > 0] ** 2 / ess[ess > 0]).sum()))

@@ -1,0 +1,1 @@
+"""The search for a model's modes, which comes before any chain is trusted."""
