@@ -19,10 +19,8 @@ from ebm.kernels.learning import Averages, Learner, Pace, Rows
 from ebm.kernels.plan import Plan
 from ebm.kernels.weights import Dense
 from ebm.learning.settings import Settings
-from ebm.learning.start import Frame
+from ebm.learning.start import LEAST_VARIANCE, Frame
 
-LEAST_VARIANCE = 1e-3
-"""As a share of the data's. Without a floor, a column of few distinct values takes it to zero."""
 KEPT_ROWS = ("centre", "gain", "spread", "centred_bias", "total_activity", "least_variance")
 
 
@@ -87,6 +85,10 @@ class Ascent:
     def weight_decay(self, decay: float) -> None:
         self._host_pace.weight_decay[0] = decay
         self.device.overwrite(self.learner.pace.weight_decay, np.array([decay], self.real))
+
+    def set_decay_factors(self, factors: Array) -> None:
+        """A weight's decay is multiplied by the factors of its two features, at first 1 over their gains."""
+        self.device.overwrite(self.rows.spread, self.plan.by_row(factors))
 
     def set_sparsity_cost(self, cost: float) -> None:
         """`cost` times the rate is the longest pull on the bias of a binary hidden unit."""

@@ -22,6 +22,8 @@ from ebm.graph.terms import as_slice, row_chunks
 from ebm.graph.units import is_tabular
 
 PREVIEW_ROWS = 256
+SAMPLE_ROWS, SAMPLE_ENTRIES = 4096, 1 << 22
+"""The most that `Dataset.sample` holds, unless that leaves it fewer rows than a preview."""
 LOOK_AHEAD_ROWS = 4096
 """A stream that can be read only once is summarised from this many rows."""
 
@@ -84,7 +86,9 @@ class Dataset:
         groups = [(g, as_slice(place[g.indices])) for g in model.groups.values() if not g.hidden]
         origin, total, squares, self.count = np.zeros((4, model.n_features))
         self.n_rows, self.has_missing = 0, False
+        reservoir = _Reservoir(int(np.clip(SAMPLE_ENTRIES // model.n_features, PREVIEW_ROWS, SAMPLE_ROWS)))
         for piece in pieces:
+            reservoir.add(piece)
             if not self.n_rows:
                 self.preview = np.array(piece[:: -(-len(piece) // PREVIEW_ROWS)])
                 """Some rows on which to watch the progress."""
@@ -103,6 +107,8 @@ class Dataset:
             self.n_rows, self.has_missing = self.n_rows + len(piece), self.has_missing or has_missing
         if not self.n_rows:
             raise ValueError("data has no rows")
+        self.sample = np.concatenate(reservoir.pieces)
+        """Rows from all over the data, which may be sorted."""
         shift = total / np.maximum(self.count, 1)
         self.mean = origin + shift
         self.variance = np.maximum(squares / np.maximum(self.count, 1) - shift**2, 0)
@@ -159,6 +165,26 @@ class Dataset:
             raise ValueError("data gave no rows when it was read again; pass a function that opens it anew")
         if n_waiting:
             yield np.concatenate(waiting)
+
+
+class _Reservoir:
+    """Keeps the `size` rows with the smallest random keys, which do not depend on how the rows are cut."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.rng = size, np.random.default_rng(0)
+        self.keys = np.zeros(0)
+        self.pieces: list[Array] = []
+
+    def add(self, rows: Array) -> None:
+        keys = self.rng.random(len(rows))
+        self.keys = np.r_[self.keys, keys]
+        if len(self.keys) <= self.size:
+            self.pieces.append(rows.copy())
+            return
+        is_kept = self.keys < np.partition(self.keys, self.size)[self.size]
+        is_old, is_new = np.split(is_kept, [len(is_kept) - len(rows)])
+        old = [np.concatenate(self.pieces)[is_old]] if self.pieces else []
+        self.pieces, self.keys = [*old, rows[is_new]], self.keys[is_kept]
 
 
 def is_stream(data: Any) -> bool:

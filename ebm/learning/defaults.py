@@ -20,6 +20,7 @@ from ebm.learning.settings import DEFAULT_BATCH, Settings
 from ebm.learning.start import Frame, learned_couplings
 from ebm.samplers.conditional import Discriminative
 from ebm.samplers.contrastive import PCD, Contrastive
+from ebm.samplers.jumps import ModeJumps
 from ebm.samplers.tempering import ParallelTempering
 
 UPDATES = 10_000
@@ -27,6 +28,10 @@ FEWEST_EPOCHS, MOST_EPOCHS = 10, 3000
 TEMPERING_WORK, SWEEP_WORK = 2e4, 4e5
 """In multiplications for one sweep of one chain: below the first, tempering is cheap."""
 FEWEST_VISIBLE_SWEEPS = 5
+JUMPING = PCD(sampler=ModeJumps())
+"""The sampler for data with clusters, whose modes melt too abruptly for tempering."""
+JUMP_RATE = 1.5
+"""Steps with jumps have a limit of their own, so they can start out this much longer."""
 PRIOR_VARIANCE = 0.1
 PATTERNS, NARROW = 100, 32
 """Fewer rows than this are patterns to be stored, and fewer features a table to be matched."""
@@ -43,7 +48,7 @@ def default_epochs(n_batches: int) -> int:
 
 
 def default_sampler(model: Model) -> PCD:
-    """The best mixing that the model's size affords."""
+    """The best mixing that the model's size affords, for data without clusters."""
     work = 2 * sum(part.n_pairs for part in model.parts(Couplings)) + UPDATE_WORK * model.n_features
     work += 10 * UPDATE_WORK * sum(factor.columns.size for factor in model.parts(Factor))
     if work < TEMPERING_WORK:
@@ -57,9 +62,13 @@ def default_optimizer(sampler: object) -> Adam:
     return Adam(momentum=0.0 if isinstance(sampler, Contrastive) else 0.9, epsilon=1e-3)
 
 
+def uses_jumps(sampler: object) -> bool:
+    return isinstance(sampler, PCD) and isinstance(sampler.sampler, ModeJumps)
+
+
 def _may_freeze(model: Model, settings: Settings) -> bool:
     method = settings.sampler
-    is_plain = isinstance(method, PCD) and not isinstance(method.sampler, ParallelTempering)
+    is_plain = isinstance(method, PCD) and not isinstance(method.sampler, ParallelTempering | ModeJumps)
     return is_plain and bool(model.hidden.any())
 
 
@@ -68,9 +77,7 @@ def default_decay(model: Model, frame: Frame, settings: Settings, n_rows: float)
 
     The prior holds back weights that fit noise, and gives way where the data calls for large ones.
     """
-    parts = learned_couplings(model)
-    scaled = (frame.scaled(part, part.parameters).ravel() for part in parts)
-    square = sum(np.einsum("i,i->", w, w) for w in scaled) / max(1, sum(p.parameters.size for p in parts))
+    square = _mean_square(model, frame)
     n_features = np.count_nonzero(~model.hidden[model.unit_of])
     # A label alone says too little to pull any weight away from the prior's centre.
     is_wide = n_features >= NARROW and not isinstance(settings.sampler, Discriminative)
@@ -80,10 +87,34 @@ def default_decay(model: Model, frame: Frame, settings: Settings, n_rows: float)
     return float(prior + _may_freeze(model, settings) * ANTIFREEZE * min(square, 30))
 
 
+def decay_factors(model: Model, frame: Frame) -> Array:
+    """By feature, what gives each hidden unit a prior as wide as its own weights to the data.
+
+    The few units that stand for clusters need large weights, which would else be held back, and
+    which would in turn let all the others fit noise.
+    """
+    is_visible, (squares, links) = ~model.hidden[model.unit_of], np.zeros((2, model.n_features))
+    for part in learned_couplings(model):
+        squares += part.spread(frame.scaled(part, part.parameters) ** 2, is_visible.astype(float))
+        links += part.spread(np.ones(part.parameters.shape), is_visible.astype(float))
+    factors = (PRIOR_VARIANCE + _mean_square(model, frame)) / (
+        PRIOR_VARIANCE + squares / np.maximum(links, 1)
+    )
+    return np.where(is_visible | (links == 0), 1.0, factors)
+
+
+def _mean_square(model: Model, frame: Frame) -> float:
+    parts = learned_couplings(model)
+    scaled = (frame.scaled(part, part.parameters).ravel() for part in parts)
+    return sum(np.einsum("i,i->", w, w) for w in scaled) / max(1, sum(p.parameters.size for p in parts))
+
+
 def default_rate(model: Model, data: Dataset, settings: Settings, n_updates: int) -> float:
     # A larger batch has less noise, which allows longer steps.
     batch = min(settings.batch_size / DEFAULT_BATCH, 4) ** 0.5
     rate = 0.2 * batch / max(float(_fan_in(model, data).max()), 3.0) ** 0.8
+    if uses_jumps(settings.sampler):
+        rate *= JUMP_RATE
     if _may_freeze(model, settings):
         rate = min(rate, TRAVEL / n_updates**0.5)
     optimizer = settings.optimizer

@@ -3,32 +3,41 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ebm.graph.checks import non_negative, whole_number
+from ebm.graph.factors import Factor
 from ebm.graph.model import Model
 from ebm.graph.stack import accepts_stack
+from ebm.inference.estimate import ConvergenceWarning
 from ebm.inference.sampling import require_model
 from ebm.kernels.device import open_device
 from ebm.kernels.jit import Stopwatch
 from ebm.kernels.pacing import progress_bar
 from ebm.kernels.seeds import resolve_seed, stream
-from ebm.learning import defaults, start
+from ebm.learning import cluster_start, defaults, start
+from ebm.learning.calibration import calibrate
+from ebm.learning.clusters import Clusters, find_clusters
 from ebm.learning.data import Dataset
 from ebm.learning.history import Epoch, History
 from ebm.learning.optimizers import Optimizer, Schedule, as_schedule
-from ebm.learning.phases import JITTER
-from ebm.learning.run import Run, Store, identity, require_same_run, require_store
+from ebm.learning.phases import JITTER, Phases
+from ebm.learning.run import Run, Store, identity, require_same_run, require_store, was_jumping
 from ebm.learning.settings import DEFAULT_BATCH, SPARSITY_COST, Settings
+from ebm.learning.shortfalls import shortfall
 from ebm.learning.trainer import DivergenceError as DivergenceError
 from ebm.learning.trainer import Trainer
 from ebm.learning.validation import Validation
 from ebm.samplers.conditional import Conditional, Discriminative
 from ebm.samplers.contrastive import PCD
+from ebm.samplers.deterministic import Exact
+from ebm.samplers.jumps import is_keeping_up
 
 N_VALIDATIONS = 25
 
@@ -85,6 +94,7 @@ def fit(
     """
     watch = Stopwatch()
     require_model(model)
+    is_default = sampler is None
     sampler = defaults.default_sampler(model) if sampler is None else sampler
     sampler = PCD(sampler=sampler) if hasattr(sampler, "advance") else sampler
     optimizer = defaults.default_optimizer(sampler) if optimizer is None else optimizer
@@ -110,7 +120,11 @@ def fit(
         if epochs is None:
             epochs = defaults.default_epochs(n_batches) if rows.is_repeatable else 1
         epochs = whole_number("epochs", epochs)
-        if saved := checkpoint.read(model) if checkpoint else None:
+        saved = checkpoint.read(model) if checkpoint else None
+        clusters = None if isinstance(sampler, Conditional | Discriminative) else find_clusters(model, rows)
+        if is_default and (was_jumping(saved) if saved else clusters):
+            settings = dataclasses.replace(settings, sampler=defaults.JUMPING)
+        if saved:
             require_same_run(saved, identity(settings, rows, shuffle), seed)
         if learning_rate is None:
             learning_rate = (
@@ -127,7 +141,7 @@ def fit(
                 model, validation, every, patience, seed=seed, n_threads=n_threads, device=device
             )
         if initialise and not saved and start.is_untrained(model):
-            start.initialise(model, rows, sparsity, np.random.default_rng(stream(seed, JITTER)))
+            _initialise(model, rows, settings, clusters, np.random.default_rng(stream(seed, JITTER)))
         trainer = Trainer(model, rows, settings, seed, place)
         run = Run(trainer, rows, History(seed), epochs, rate, shape, shuffle, judge, watch)
         if saved:
@@ -142,7 +156,42 @@ def fit(
             # Neither Ctrl-C nor a faulty batch late in a stream costs what has been learned.
             trainer.settle(after_interrupt=True)
             raise
+    _conclude(run, clusters, seed=seed, n_threads=n_threads, device=device)
     return run.history
+
+
+def _conclude(run: Run, clusters: Clusters | None, **options: Any) -> None:
+    """Weigh the modes afresh if the chains did not, and warn of a model that is plainly poor."""
+    trainer, history = run.trainer, run.history
+    if history.stop_reason == "callback" or not run.rate:
+        return
+    if (
+        clusters
+        and isinstance(trainer.steps, Phases)
+        and trainer.steps.jumps
+        and not trainer.model.parts(Factor)
+    ):
+        # The last steps, at a rate near zero, are what settles the weights.
+        is_cut_short = history.stop_reason == "patience" or history.best_epoch not in (None, len(history))
+        if is_cut_short or not is_keeping_up(trainer.steps.negative):
+            calibrate(trainer.model, clusters, 2 * trainer.n_updates, **options)
+    if isinstance(trainer.settings.sampler, Conditional | Discriminative):
+        return
+    if fault := shortfall(trainer.model, run.data, clusters, trainer.n_updates, **options):
+        advice = "More hidden units or epochs may help, or the default sampler and learning_rate."
+        warnings.warn(f"{fault}. {advice}", ConvergenceWarning, stacklevel=4)
+
+
+def _initialise(
+    model: Model, data: Dataset, settings: Settings, clusters: Clusters | None, rng: np.random.Generator
+) -> None:
+    """Only a method that can weigh the modes starts with them: other chains would never leave one."""
+    units = cluster_start.code_units(model) if clusters else np.zeros(0)
+    can_weigh = defaults.uses_jumps(settings.sampler) or isinstance(settings.sampler, Exact)
+    starts_with_modes = can_weigh and units.size > 0
+    start.initialise(model, data, settings.sparsity, rng, may_bend=not starts_with_modes)
+    if clusters and starts_with_modes:
+        cluster_start.give_modes(model, clusters, units, start.frame_of(model, data), rng)
 
 
 @contextlib.contextmanager

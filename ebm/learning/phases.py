@@ -21,11 +21,13 @@ from ebm.kernels.seeds import stream
 from ebm.kernels.weights import Dense
 from ebm.learning import chain_states
 from ebm.learning.ascent import Ascent
+from ebm.learning.step_limit import StepLimit
 from ebm.samplers.contrastive import PCD, Contrastive
+from ebm.samplers.jumps import ModeJumps
 from ebm.samplers.local import Gibbs
 from ebm.samplers.protocol import advance
 
-POSITIVE, NEGATIVE, INCOMPLETE, MONITOR, SHUFFLE, JITTER, VALIDATION = range(10, 17)
+POSITIVE, NEGATIVE, INCOMPLETE, MONITOR, SHUFFLE, JITTER, VALIDATION, CLUSTERS, PROBES = range(10, 19)
 """The random streams of a run."""
 MAX_FUSED_WORK = 2e10
 """A longer step goes through Python, where Ctrl-C can reach it."""
@@ -90,6 +92,9 @@ class Phases:
             n_states=batch_size + n_chains,
         )
         self._shares = np.zeros(room)
+        self.jumps = method.sampler if self.is_persistent and isinstance(method.sampler, ModeJumps) else None
+        self.sampler = self.jumps.sampler if self.jumps else method.sampler
+        self.limit = StepLimit(self.negative, self.columns, stream(seed, PROBES)) if self.jumps else None
         self.fused = None
         if isinstance(device, Cpu) and self._can_fuse():
             self.fused = FusedSteps(
@@ -103,7 +108,7 @@ class Phases:
             and plan.storage == "layers"
             and self.ascent.is_hidden[plan.sides[1]].all()
             and not self.ascent.is_hidden[plan.sides[0]].any()
-            and self.method.sampler == Gibbs()
+            and self.sampler == Gibbs()
             and plan.variant(GIBBS, pinned=False).is_built_in
             and self.work < MAX_FUSED_WORK
         )
@@ -115,17 +120,34 @@ class Phases:
 
     def take_steps(self, rows: Array, rates: Array) -> None:
         """A step for each rate: on whole batches of `rows`, or on one short batch."""
+        size = self.batch_size
+        self._share_out(min(len(rows), size))
+        if self.is_persistent and not self.is_started:
+            self._start_chains(rows[:size])
+        self.is_started = True
+        if not (self.jumps and self.limit):
+            self._take_steps(rows, rates)
+            return
+        n_steps = max(1, self.jumps.sweeps_per_jump // self.method.k)
+        for first in range(0, len(rates), n_steps):
+            some, own = rows[first * size : (first + n_steps) * size], rates[first : first + n_steps]
+            self.jumps.jump_if_due(self.negative, np.ones(1), self.method.k * len(own), examples=some)
+            with self.limit.steps(own, some) as limited:
+                self._take_steps(some, limited)
+
+    def _start_chains(self, batch: Array) -> None:
+        device = self.plan.device
+        values = device.readable(np.require(batch, self.ascent.real, ["C", "W"]))
+        self.negative.load(
+            values, self.columns, device.upload(np.arange(self.negative.n_chains) % len(batch))
+        )
+        self.negative.sweep(GIBBS, ONE_SWEEP, hidden_only=True)
+
+    def _take_steps(self, rows: Array, rates: Array) -> None:
         device, size = self.plan.device, self.batch_size
         values = device.readable(np.require(rows, self.ascent.real, ["C", "W"]))
         picks = np.arange(len(rates) * size) % len(rows)
-        self._share_out(min(len(rows), size))
         has_missing = rows.dtype.kind == "f" and bool(np.isnan(rows).any())
-        if self.is_persistent and not self.is_started:
-            self.negative.load(
-                values, self.columns, device.upload(np.arange(self.negative.n_chains) % min(len(rows), size))
-            )
-            self.negative.sweep(GIBBS, ONE_SWEEP, hidden_only=True)
-        self.is_started = True
         if self.fused and not has_missing:
             self.fused.take(
                 values, self.columns, picks, rates.astype(self.ascent.real), self.method.k, self.is_persistent
@@ -174,7 +196,7 @@ class Phases:
             self.negative.take(positive)
             if self.uses_means or self.blank:
                 self.negative.sweep(GIBBS, ONE_SWEEP, hidden_only=True)
-        advance(self.method.sampler, self.negative, np.broadcast_to(1.0, self.method.k))
+        advance(self.sampler, self.negative, np.broadcast_to(1.0, self.method.k))
         if self.uses_means:
             self.means.take(self.negative)
             self.means.sweep(MEAN, ONE_SWEEP, hidden_only=True)

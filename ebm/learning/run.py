@@ -21,6 +21,7 @@ from ebm.learning.phases import SHUFFLE
 from ebm.learning.settings import Settings
 from ebm.learning.trainer import Trainer
 from ebm.learning.validation import Validation
+from ebm.samplers.jumps import ModeJumps
 
 VALUES, ORDER, MEANS = "data's digest", "row order's digest", "sum of the data's means"
 """What a checkpoint knows of its data."""
@@ -140,6 +141,11 @@ def identity(settings: Settings, data: Dataset, shuffle: bool) -> dict[str, str]
 
 def data_identity(data: Dataset) -> dict[str, str]:
     return {name: digest for name, digest in zip((VALUES, ORDER), data.digests, strict=True) if digest}
+
+
+def was_jumping(saved: dict[str, Any]) -> bool:
+    """Whether a checkpoint's chains jumped between modes, which by default depends on the data."""
+    return saved["identity"].get("sampler.sampler") == ModeJumps.__name__
 
 
 def require_same_run(saved: dict[str, Any], facts: dict[str, str], seed: int | None) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ebm.graph.checks import Array
+from ebm.graph.group import Group
 from ebm.graph.model import Model
 from ebm.graph.terms import Block, Couplings
 from ebm.graph.units import Binary, Categorical, Gaussian, TwoValued, is_tabular
@@ -22,6 +23,8 @@ BEND, MAX_BEND = 7.0, 2.5
 MOST_BENT, TOTAL_BEND = 128, 15.0
 """But large weights to many hidden units would add far modes, which are slow to unlearn."""
 HIDDEN_VARIANCE = 0.2
+LEAST_VARIANCE = 1e-3
+"""As a share of the data's. Without a floor, a column of few distinct values takes it to zero."""
 
 
 class Frame(NamedTuple):
@@ -63,7 +66,22 @@ def is_untrained(model: Model) -> bool:
     return not any(term.parameters.any() for term in learned_couplings(model))
 
 
-def initialise(model: Model, data: Dataset, sparsity: float | None, rng: np.random.Generator) -> None:
+def matching_bias(group: Group, means: Array, counts: Array) -> Array:
+    """The bias, (..., n_features), that gives lone units the `means` of `counts` rows. Others get 0."""
+    units = group.units
+    # Half an imagined row for each value keeps constant columns from infinite biases.
+    if isinstance(units, TwoValued):
+        high = counts * (means - units.low) / (1 - units.low)
+        return np.log((high + 0.5) / (counts - high + 0.5)) / (1 - units.low)
+    if isinstance(units, Categorical):
+        logs = np.log(counts * means + 0.5).reshape(*means.shape[:-1], len(group), -1)
+        return (logs - logs.mean(axis=-1, keepdims=True)).reshape(means.shape)
+    return np.zeros(means.shape) if group.variance is None else means / group.variance.parameters
+
+
+def initialise(
+    model: Model, data: Dataset, sparsity: float | None, rng: np.random.Generator, *, may_bend: bool = True
+) -> None:
     """Fit each visible unit by itself, and give hidden units small weights that tell them apart.
 
     Parameters that the user has set, or frozen, stay as they are.
@@ -71,25 +89,21 @@ def initialise(model: Model, data: Dataset, sparsity: float | None, rng: np.rand
     is_blank = {name: not (g.bias.frozen or g.bias.parameters.any()) for name, g in model.groups.items()}
     is_loose, hidden = np.zeros(model.n_features, dtype=bool), [g for g in model.groups.values() if g.hidden]
     n_hidden, bend = sum(map(len, hidden)), 0.0
-    if 0 < n_hidden <= MOST_BENT and all(is_tabular(group.units) for group in hidden):
+    if may_bend and 0 < n_hidden <= MOST_BENT and all(is_tabular(group.units) for group in hidden):
         bend = min(BEND / max(1, model.n_units - n_hidden), MAX_BEND, TOTAL_BEND / n_hidden**0.5)
     for group in model.groups.values():
         if group.hidden or not is_blank[group.name]:
             continue
-        units, mean, count = group.units, data.mean[group.columns], data.count[group.columns]
-        # Half an imagined row for each value keeps constant columns from infinite biases.
-        if isinstance(units, TwoValued):
-            high = count * (mean - units.low) / (1 - units.low)
-            group.bias.parameters = np.log((high + 0.5) / (count - high + 0.5)) / (1 - units.low)
-        elif isinstance(units, Categorical):
-            logs = np.log(count * mean + 0.5).reshape(len(group), -1)
-            group.bias.parameters = logs - logs.mean(axis=1, keepdims=True)
-        elif group.variance is not None:
-            if not group.variance.frozen and (group.variance.parameters == 1).all():
-                variance = data.variance[group.columns]
-                group.variance.parameters = np.where(variance > 0, variance, 1.0)
-                is_loose[group.columns] = (variance > 0) & (bend > 0)
-            group.bias.parameters = mean / group.variance.parameters
+        if (
+            group.variance is not None
+            and not group.variance.frozen
+            and (group.variance.parameters == 1).all()
+        ):
+            variance = data.variance[group.columns]
+            group.variance.parameters = np.where(variance > 0, variance, 1.0)
+            is_loose[group.columns] = (variance > 0) & (bend > 0)
+        bias = matching_bias(group, data.mean[group.columns], data.count[group.columns])
+        group.bias.parameters = bias.reshape(group.bias.parameters.shape)
 
     for group in hidden:
         is_quiet = sparsity or (len(group) >= MANY_HIDDEN and not is_loose.any())

@@ -19,7 +19,7 @@ from ebm.kernels.structure import LAYER_DENSITY
 from ebm.learning.ascent import Ascent, is_centred, presence
 from ebm.learning.conditional import ConditionalPhases
 from ebm.learning.data import Dataset
-from ebm.learning.defaults import default_decay
+from ebm.learning.defaults import decay_factors, default_decay, uses_jumps
 from ebm.learning.discriminative import DiscriminativePhases
 from ebm.learning.formulas import Formula
 from ebm.learning.phases import Phases
@@ -100,6 +100,8 @@ class Trainer:
         self.ascent.weight_decay = (
             default_decay(self.model, self.frame, self.settings, self._n_rows) if decay is None else decay
         )
+        if decay is None and uses_jumps(self.settings.sampler):
+            self.ascent.set_decay_factors(decay_factors(self.model, self.frame) / self.frame.gain)
 
     def learn(self, rows: Array, rate_at: Callable[[Array], Array]) -> None:
         """Take a step per batch of checked `rows`. `rate_at` maps numbers of earlier updates to rates.

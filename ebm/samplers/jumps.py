@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ebm.graph.checks import Array, whole_number
+from ebm.graph.layer import Layer
 from ebm.graph.states import with_hidden
+from ebm.graph.terms import as_slice
 from ebm.graph.units import Categorical, TwoValued
 from ebm.kernels.chains import Chains
 from ebm.samplers.local import Gibbs
@@ -17,13 +20,17 @@ from ebm.samplers.protocol import Sampler, require_sampler
 N_SCOUTS, FIRST_SCOUT_STEPS = 32, 8
 N_EXAMPLES, N_PARTNERS = 64, 64
 """How many of the examples, and of the chains that stay, a proposal is built from."""
+MOST_REFUSED = 30
 STRAY_UNITS = 0.1
 """However sure the fields are, a proposal expects this many units to stray from them."""
+
+_layers: WeakKeyDictionary[Chains, tuple[Layer, Layer]] = WeakKeyDictionary()
+"""These follow from the graph, so unlike the chains' memory they need no place in a checkpoint."""
 
 
 @dataclass(frozen=True)
 class ModeJumps:
-    """Run `sampler`, and let half of the chains try to jump to another mode every `sweeps_per_jump` sweeps.
+    """Run `sampler`, and let every chain try to jump to another mode every `sweeps_per_jump` sweeps.
 
     A jump is an independence Metropolis move (Tierney, 1994), so it crosses any barrier, and leaves
     each mode its exact weight. It proposes from a mixture of independent units, which are centred on:
@@ -42,7 +49,7 @@ class ModeJumps:
     """
 
     sampler: Sampler = Gibbs()  # noqa: RUF009 (it is frozen)
-    sweeps_per_jump: int = 2
+    sweeps_per_jump: int = 4
 
     def __post_init__(self) -> None:
         require_sampler(self.sampler)
@@ -56,7 +63,7 @@ class ModeJumps:
             self.sampler.advance(chains, some)
 
     def jump_if_due(self, chains: Chains, betas: Array, n_sweeps: int, examples: Array | None = None) -> None:
-        """For a caller who is about to do `n_sweeps` sweeps of `sampler` itself, and may have rows of data."""
+        """For a caller who does the next `n_sweeps` sweeps of `sampler` itself, and may have rows of data."""
         memory = chains.memory
         done, n_jumps = memory.get("n_sweeps", 0), memory.get("n_jumps", 0)
         memory["n_sweeps"] = done + n_sweeps
@@ -67,51 +74,55 @@ class ModeJumps:
 
 
 def _jump(chains: Chains, betas: Array, examples: Array | None, number: int) -> None:
-    """Move the even or the odd chains, by turns. Where their `betas` differ, only the coldest move."""
-    beta, model, rng = float(betas.max()), chains.model, chains.rng
-    is_mover = (np.arange(chains.n_chains) % 2 == number % 2) & (betas == beta)
-    kept, summed = split(model, chains.free.all(axis=0))
-    if not (is_mover.any() and kept.units.size and 0 < beta < np.inf):
+    """Move the even chains and then the odd ones. Where their `betas` differ, only the coldest move."""
+    beta, model = float(betas.max()), chains.model
+    if chains not in _layers:
+        _layers[chains] = split(model, np.asarray(chains.free.all(axis=0)))
+    if not (_layers[chains][0].units.size and 0 < beta < np.inf):
         return
     states = chains.states
     origin = chains.memory.setdefault("origin", states[0].copy())
-    marginal = Marginal(model, (kept, summed), beta, origin, chains.plan.precision.real)
-    proposal = _proposal(chains, marginal, states[~is_mover], examples, number)
+    marginal = Marginal(model, _layers[chains], beta, origin, chains.plan.precision.real)
+    near = [] if examples is None else [_fields_near(marginal, examples)]
+    near.append(_scouts(chains, marginal, near[0] if near else None, number))
 
-    movers = np.flatnonzero(is_mover)
-    is_free = chains.free[movers][:, kept.units]
+    # No part of a proposal may depend on a chain that it moves.
+    is_odd = np.arange(chains.n_chains) % 2 == 1
+    waits = chains.memory["jumps_refused"] = chains.memory.get("jumps_refused", np.zeros(is_odd.size)) + 1
+    for is_moving in (~is_odd, is_odd):
+        partners = _fields_near(marginal, states[~is_moving][:N_PARTNERS])
+        proposal = _softened(marginal, np.concatenate([*near, partners]))
+        waits[_move(chains, marginal, proposal, states, np.flatnonzero(is_moving & (betas == beta)))] = 0
+    chains.states = states
+
+
+def is_keeping_up(chains: Chains) -> bool:
+    """Whether nearly all chains have had a jump accepted of late, and so know the weights of the modes."""
+    return bool(np.quantile(chains.memory.get("jumps_refused", np.inf), 0.8, method="lower") < MOST_REFUSED)
+
+
+def _move(chains: Chains, marginal: Marginal, proposal: Array, states: Array, movers: Array) -> Array:
+    """Take a Metropolis step in the rows `movers` of `states`, and return those that were accepted.
+
+    `proposal` has the fields on the kept layer for each part of the mixture.
+    """
+    kept, summed, beta, rng = marginal.kept, marginal.summed, marginal.beta, chains.rng
+    present, units = states[movers], as_slice(kept.units)
+    is_free, proposed = chains.free[movers][:, units], present.copy()
     values = kept.draw(proposal[rng.integers(len(proposal), size=movers.size)], beta, rng)
-    proposed = states[movers]
-    proposed[:, kept.units] = np.where(is_free, values + marginal.origin[kept.units], proposed[:, kept.units])
+    proposed[:, units] = np.where(is_free, values + marginal.origin[units], present[:, units])
 
-    x = marginal.features(kept, np.concatenate([states[movers], proposed]))
+    x = marginal.features(kept, np.concatenate([present, proposed]))
     fields = marginal.summed_fields(x)
     weights = marginal.log_weights(x, fields) - _log_density(marginal, proposal, x, np.tile(is_free, (2, 1)))
-    before, after = np.split(weights, 2)
-    is_accepted = after > before - rng.exponential(size=movers.size)
-    chains.memory["acceptance"] = 0.99 * chains.memory.get("acceptance", 0.0) + 0.01 * float(
-        is_accepted.mean()
-    )
+    is_accepted = weights[movers.size :] > weights[: movers.size] - rng.exponential(size=movers.size)
 
     # A chain that lands where it was has no need of new values for the layer that was summed out.
-    has_moved = is_accepted & (proposed != states[movers]).any(axis=1)
-    if has_moved.any():
-        landed = proposed[has_moved]
-        values = summed.draw(fields[movers.size :][has_moved], beta, rng)
-        landed[:, summed.units] = values + marginal.origin[summed.units]
-        states[movers[has_moved]] = landed
-        chains.states = states
-
-
-def _proposal(
-    chains: Chains, marginal: Marginal, partners: Array, examples: Array | None, number: int
-) -> Array:
-    """The fields on the kept layer for each part of the mixture. None depends on a chain that moves."""
-    near = [_fields_near(marginal, partners[:N_PARTNERS])]
-    if examples is not None:
-        near.append(_fields_near(marginal, examples))
-    scouts = _scouts(chains, marginal, None if examples is None else near[-1], number)
-    return _softened(marginal, np.concatenate([scouts, *near]))
+    has_moved = is_accepted & (proposed != present).any(axis=1)
+    landed, units = proposed[has_moved], as_slice(summed.units)
+    landed[:, units] = summed.draw(fields[movers.size :][has_moved], beta, rng) + marginal.origin[units]
+    states[movers[has_moved]] = landed
+    return movers[is_accepted]
 
 
 def _fields_near(marginal: Marginal, states: Array) -> Array:

@@ -52,7 +52,7 @@ class Marginal:
     """
 
     def __init__(
-        self, model: Model, layers: tuple[Layer, Layer], beta: float, origin: Array, dtype: type
+        self, model: Model, layers: tuple[Layer, Layer], beta: float, origin: Array, dtype: type[np.floating]
     ) -> None:
         self.model, self.beta, self.dtype = model, beta, dtype
         self.kept, self.summed = layers

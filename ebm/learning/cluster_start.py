@@ -1,0 +1,126 @@
+"""Start a model with a mode for each cluster of its data.
+
+From small random weights every hidden unit learns the largest split, even under the exact gradient,
+and the small clusters get none.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ebm.graph.checks import Array
+from ebm.graph.layer import Layer
+from ebm.graph.model import Model
+from ebm.graph.terms import Block, Couplings
+from ebm.graph.units import TwoValued
+from ebm.learning.clusters import Clusters
+from ebm.learning.codes import factorial_code, tree_code
+from ebm.learning.mixture import Machine, Mixture, closest_machine
+from ebm.learning.start import LEAST_VARIANCE, Frame, learned_couplings, matching_bias
+
+BIT_COST = 0.002
+"""As a share of the number of visible units, in nats: what a hidden unit might gain in other work."""
+
+
+def code_units(model: Model) -> Array:
+    """The features of the hidden units that can stand for clusters: two-valued, and joined to all the data.
+
+    There are none if the user has set or frozen what the start would set.
+    """
+    is_visible, links = ~model.hidden[model.unit_of], np.zeros(model.n_features)
+    for part in learned_couplings(model):
+        links += part.spread(np.ones(part.parameters.shape), is_visible.astype(float))
+    is_usable = np.zeros(model.n_features, dtype=bool)
+    for group in model.groups.values():
+        is_blank = not (group.bias.frozen or group.bias.parameters.any())
+        is_usable[group.columns] = is_blank and (not group.hidden or isinstance(group.units, TwoValued))
+    has_frozen_weights = any(part.frozen and part.parameters.any() for part in model.parts(Couplings))
+    if has_frozen_weights or not is_usable[is_visible].all():
+        return np.zeros(0, dtype=np.intp)
+    return np.flatnonzero(is_usable & ~is_visible & (links == np.count_nonzero(is_visible)))
+
+
+def give_modes(
+    model: Model, clusters: Clusters, units: Array, frame: Frame, rng: np.random.Generator
+) -> None:
+    """Set the visible units' parameters, and those of as many of the `code_units` as the clusters need."""
+    visible, centres = clusters.layer, clusters.centres
+    noise = float(clusters.variance @ frame.gain[visible.columns] ** 2) / len(clusters.labels)
+    scaled = (centres - frame.centre[visible.columns]) * frame.gain[visible.columns]
+    codes = factorial_code(scaled, clusters.shares, units.size, noise), tree_code(scaled, units.size)
+
+    trials = []
+    for code in codes:
+        variance = _unexplained_variance(clusters, code)
+        machine = closest_machine(_mixture(clusters, variance, frame), code, rng)
+        score = machine.log_likelihood - _own_energy(clusters) - BIT_COST * visible.units.size * code.shape[1]
+        trials.append((score, variance, machine))
+    _, variance, machine = max(trials, key=lambda trial: trial[0])
+    _set_variances(clusters, variance)
+    _set_parameters(model, visible, units[: machine.hidden_bias.size], machine, frame)
+
+
+def _unexplained_variance(clusters: Clusters, code: Array) -> Array:
+    """By feature: within the clusters, and of their centres around what is linear in the code."""
+    roots, centres = np.sqrt(clusters.shares)[:, None], clusters.centres - clusters.mean
+    design = np.c_[np.ones(len(code)), code] * roots
+    residuals = centres * roots - design @ np.linalg.lstsq(design, centres * roots)[0]
+    return clusters.variance + (residuals**2).sum(axis=0)
+
+
+def _set_variances(clusters: Clusters, variance: Array) -> None:
+    total = clusters.total_variance
+    for group, _, own in clusters.layer.members:
+        if group.variance is not None and not group.variance.frozen:
+            least = np.where(total[own] > 0, LEAST_VARIANCE * total[own], group.variance.parameters)
+            group.variance.parameters = np.maximum(variance[own], least)
+
+
+def _mixture(clusters: Clusters, variance: Array, frame: Frame) -> Mixture:
+    """Gaussian units count from the frame's centre."""
+    _set_variances(clusters, variance)
+    layer, fields = clusters.layer, np.empty(clusters.centres.shape)
+    gain = frame.gain[layer.columns]
+    for group, _, own in layer.members:
+        centres = clusters.centres[:, own]
+        if group.variance is not None:
+            centres = centres - frame.centre[group.columns]
+            gain[own] = 0.5 / np.sqrt(group.variance.parameters)
+        fields[:, own] = matching_bias(group, centres, clusters.counts[:, own])
+    return Mixture(layer, fields, clusters.shares, gain, len(clusters.labels))
+
+
+def _own_energy(clusters: Clusters) -> float:
+    """Its mean over the data, which differs between codes as the variances do."""
+    return float(clusters.layer.own_energy(np.sqrt(clusters.total_variance)[None])[0])
+
+
+def _set_parameters(model: Model, visible: Layer, units: Array, machine: Machine, frame: Frame) -> None:
+    """Write the machine into the model, in the values of its own units."""
+    low, origin, bias = np.zeros((3, model.n_features))
+    for group in model.groups.values():
+        bias[group.columns] = group.bias.parameters.ravel()
+        if isinstance(group.units, TwoValued):
+            low[group.columns] = group.units.low
+        elif group.variance is not None and not group.hidden:
+            origin[group.columns] = frame.centre[group.columns]
+    bit = np.full(model.n_features, -1)
+    bit[units] = np.arange(units.size)
+    weights = machine.weights / (1 - low[units, None])
+
+    # The other hidden units keep their small weights, whose mean pull on the data is taken out.
+    others, pull = frame.centre * ~visible.has * (bit < 0), np.zeros(model.n_features)
+    for part in learned_couplings(model):
+        ends = np.ix_(part.first, part.second) if isinstance(part, Block) else (part.first, part.second)
+        for first, second in (ends, ends[::-1]):
+            is_set = (bit[first] >= 0) & visible.has[second]
+            part.parameters = np.where(is_set, weights[bit[first], visible.place[second]], part.parameters)
+        pull += part.spread(part.parameters, others)
+    bias[visible.columns] = machine.visible_bias - low[units] @ weights
+    bias[units] = machine.hidden_bias / (1 - low[units]) - weights @ origin[visible.columns]
+    bias -= pull * (visible.has | (bit >= 0))
+    for group in model.groups.values():
+        if group.variance is not None:
+            bias[group.columns] += origin[group.columns] / group.variance.parameters
+        if not group.bias.frozen:
+            group.bias.parameters = bias[group.columns].reshape(group.bias.parameters.shape)
