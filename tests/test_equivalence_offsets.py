@@ -133,9 +133,9 @@ def test_a_classifier_gives_the_same_probabilities(objective, frame):
         classifier = Classifier(8, objective).fit(rows, CLASSES, epochs=15, seed=0)
         return classifier.predict_proba(np.r_[rows, np.where([0, 1, 0], np.nan, rows[:3])])
 
-    # Inputs that all lie from 0 to 1 would get binary units.
-    frame = (-abs(frame[0]), frame[1]) if frame[1] < 1 else frame
-    close(chances(moved(DATA, frame)), chances(DATA), 0.02)
+    expected = chances(DATA)
+    close(chances(moved(DATA, frame)), expected, 0.02)
+    close(chances(moved(DATA, (50, 0.01))), expected, 0.02)  # These all lie from 0 to 1.
 
 
 @in_every_frame

@@ -5,6 +5,7 @@ import pytest
 
 import ebm
 from ebm.graph.support import require_normalisable
+from ebm.learning import region
 
 GRID = np.linspace(-6, 6, 4001)
 
@@ -58,14 +59,21 @@ def test_weights_between_gaussian_units_reach_a_strong_correlation(sampler):
     assert ebm.log_likelihood(model, data).value > best - 0.3
 
 
-def test_a_runaway_names_its_cause():
+def test_a_runaway_names_its_factor():
     model, x, factor = double_well()
     x.variance.frozen = x.bias.frozen = True
-    options = {"optimizer": ebm.SGD(), "learning_rate": 1e9, "schedule": "constant", "seed": 0}
-    with pytest.raises(ebm.DivergenceError, match="with its factors, the energy does not grow"):
-        ebm.fit(model, draws_of(GRID**2 / 8), **options)
-    require_normalisable(model, np.ones(1, bool))
-    assert factor.parameters[0] > 0
+    with pytest.raises(ebm.DivergenceError, match="a parameter of factor quartic moved"):
+        ebm.fit(model, draws_of(GRID**2 / 8), optimizer=ebm.SGD(), learning_rate=1e9, seed=0)
+    assert factor.parameters.tolist() == [0.1, 0.0]
+
+
+def test_steps_that_keep_leaving_the_region_name_the_cause(monkeypatch):
+    monkeypatch.setattr(region, "HALVINGS", 0)
+    model = ebm.BoltzmannMachine(2, units=ebm.Gaussian())
+    options = {"sampler": ebm.Exact(), "optimizer": ebm.SGD(), "learning_rate": 20, "schedule": "constant"}
+    with pytest.raises(ebm.DivergenceError, match="precision matrix"):
+        ebm.fit(model, draws_of(GRID**2, 100).repeat(2, axis=1), seed=0, **options)
+    require_normalisable(model, np.ones(2, bool))
 
 
 @pytest.mark.parametrize(

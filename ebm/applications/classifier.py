@@ -14,6 +14,7 @@ from ebm.graph.labels import Axis, columns_of, is_frame, rows_like, stack_rows
 from ebm.graph.terms import row_chunks
 from ebm.graph.units import Binary, Categorical, Gaussian, Spin, Unit
 from ebm.inference.conditionals import marginals
+from ebm.learning.data import are_probabilities
 from ebm.learning.defaults import FEATURE_DECAY
 from ebm.learning.fit import fit
 from ebm.learning.optimizers import Adam
@@ -29,7 +30,7 @@ class Classifier(Application):
     """An RBM whose visible units are the inputs and a categorical label.
 
     "generative" raises ``log p(label, inputs)``, "discriminative" raises ``log p(label | inputs)``,
-    and "hybrid" the second plus `generative` times the first. Inputs that all lie from 0 to 1 get
+    and "hybrid" the second plus `generative` times the first. Inputs that fill the range 0 to 1 get
     binary units, those of -1 and 1 spins, and any others Gaussian ones.
 
     >>> inputs = [[0, 0], [0, 1], [1, 0], [1, 1]]
@@ -112,10 +113,9 @@ class Classifier(Application):
 
 
 def _units_for(x: Any) -> Unit:
-    values = x.data if sp.issparse(x) else x
-    if not ((values < 0) | (values > 1)).any():
+    if are_probabilities(x):
         return Binary()
-    is_spin = not sp.issparse(x) and (Spin().allows(values) | np.isnan(values)).all()
+    is_spin = not sp.issparse(x) and (Spin().allows(x) | np.isnan(x)).all()
     return Spin() if is_spin else Gaussian()
 
 

@@ -31,10 +31,10 @@ def as_table(table: Any, *, with_ratings: bool = True) -> Table:
     """The user, the item and the rating, by name or in that order. With two columns, every rating is 1."""
     import pandas as pd
 
-    if isinstance(table, str) or not np.iterable(table):
-        raise TypeError(f"Ratings come as a DataFrame, or as rows of (user, item, rating), not {table!r}")
     if is_series(table) and table.index.nlevels == 2:
         table = table.reset_index()
+    if isinstance(table, str) or not np.iterable(table):
+        raise TypeError(f"Ratings come as a DataFrame, or as rows of (user, item, rating), not {table!r}")
     frame: Any = table if is_frame(table) else pd.DataFrame(table)
     if frame.shape[1] < 2 or frame.empty:
         raise ValueError(

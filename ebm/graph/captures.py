@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import pickle
+import sys
 import sysconfig
 import types
 from collections.abc import Callable, Iterator
@@ -52,9 +53,10 @@ class _CapturePickler(pickle.Pickler):
             if item is self.root or not item.__code__.co_filename.startswith(LIBRARIES):
                 # As the state, the values are written after the function is memoised, so it may call itself.
                 return id, (), _captures(item)
-        elif not isinstance(item, types.ModuleType | type) and not hasattr(item, "py_func"):
-            if callable(item) and isinstance(type(item).__call__, types.FunctionType):
-                return id, (), [type(item).__call__, getattr(item, "__dict__", None)]
+        elif isinstance(item, type):
+            if not _is_of_library(item):
+                return id, (), _members(item)
+        elif not isinstance(item, types.ModuleType) and not hasattr(item, "py_func"):
             return NotImplemented
         return id, (id(item),)
 
@@ -63,10 +65,25 @@ def _captures(function: types.FunctionType) -> list[Any]:
     names = sorted(set(_names(function.__code__)))
     values = [cell.cell_contents for cell in function.__closure__ or ()]
     values += [function.__globals__[name] for name in names if name in function.__globals__]
-    # Modules and classes are written by identity, so the attributes that the code names are added.
-    owners = [vars(value) for value in values if isinstance(value, types.ModuleType | type)]
+    # A module is written by identity, so the attributes that the code names are added.
+    owners = [vars(value) for value in values if isinstance(value, types.ModuleType)]
     attributes = [owner[name] for owner in owners for name in names if name in owner]
     return [id(function.__code__), function.__defaults__, function.__kwdefaults__, values, attributes]
+
+
+def _is_of_library(kind: type) -> bool:
+    path = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return kind.__module__ != "__main__" and (path is None or path.startswith(LIBRARIES))
+
+
+def _members(kind: type) -> list[Any]:
+    """A class's bases, its attributes, and the functions behind its methods and properties."""
+    own = (
+        value
+        for name, value in vars(kind).items()
+        if name == "__call__" or not name.startswith(("__", "_abc"))
+    )
+    return [kind.__bases__, *(getattr(value, "__func__", getattr(value, "fget", value)) for value in own)]
 
 
 def _names(code: types.CodeType) -> Iterator[str]:

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from ebm.graph.captures import digest_of_captures, version_of
 from ebm.graph.checks import Array, numeric
+from ebm.graph.labels import Axis, align
 from ebm.graph.terms import BuiltIn, central_differences, row_chunks
 from ebm.graph.units import Categorical, Unit, is_tabular
 
@@ -160,7 +161,8 @@ class Table(Tabular):
     """A factor given as a table. Its finite entries are its parameters."""
 
     def __init__(self, columns: ArrayLike, units: Sequence[Unit], table: ArrayLike, name: str) -> None:
-        energies = numeric("A factor's table", table)
+        axes = [Axis(own.values or (), is_named=False) for own in units]
+        energies = numeric("A factor's table", align("A factor's table", table, *axes))
         self.forbidden = energies == np.inf
         super().__init__(columns, units, (), name)
         if not all(map(is_tabular, units)):

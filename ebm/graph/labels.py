@@ -150,7 +150,7 @@ def align(name: str, values: Any, *axes: Axis | Sequence[Hashable] | None, fill:
         if (positions == ABSENT).any():
             if fill is None:
                 raise ValueError(
-                    f"{name} has no value for {(axis.aliases or axis.labels)[positions.argmin()]!r}"
+                    f"{name} has no value for {(axis.aliases or axis.labels)[int(positions.argmin())]!r}"
                 )
             # ABSENT counts from the end, where the fill goes.
             array = np.insert(array.astype(np.float64), len(given), fill, axis=dimension)
@@ -210,5 +210,7 @@ def column_positions(name: str, frame: Any, axis: Axis) -> Array:
     elif (positions == ABSENT).all() and not (axis.is_named or axis.aliases):
         return np.arange(len(given))  # The caller refuses its width.
     if (positions == ABSENT).any():
-        raise ValueError(f"{name} has no column {names[positions.argmin()]!r}; its columns begin {given[:5]}")
+        raise ValueError(
+            f"{name} has no column {names[int(positions.argmin())]!r}; its columns begin {given[:5]}"
+        )
     return positions

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -21,6 +22,8 @@ MAX_DENSE = 500
 """Up to this many Gaussian units, all eigenvalues are found at once."""
 SINGULAR = 1e-12
 """A precision matrix with a unit diagonal counts as singular below this eigenvalue."""
+FARTHEST = 1e15
+"""In standard deviations: an energy that outgrows the square this far out confines its units."""
 MAX_ENUMERATED = 1 << 20
 """Constraints with up to this many joint values are checked state by state."""
 
@@ -130,14 +133,22 @@ def _escaping_ray(model: Model, free: Array, rays: Array, temperature: float) ->
 
 
 def _escapes(model: Model, start: Array, rays: Array, temperature: float) -> Array:
+    def energies(radius: float) -> Array:
+        return sum((term.energy(start + radius * rays) for term in model.terms), np.zeros(len(rays)))
+
     # A sound function may overflow far out, as log(1 + exp(x)) does, so come closer until it works.
     for radius in 4.0 ** np.arange(10, 1, -1):
         try:
-            near, far = (sum(t.energy(start + r * rays) for t in model.terms) for r in (radius / 2, radius))
+            near, far = energies(radius / 2), energies(radius)
         except FactorError:
             continue
         # A density must fall faster than 1 / radius to have an integral.
-        return np.isfinite(far) & (far <= near + temperature * np.log(2))
+        escapes = np.isfinite(far) & (far <= near + temperature * np.log(2))
+        if escapes.any():
+            # The wells may lie farther out still, where the variance says little of a factor's scale.
+            with contextlib.suppress(FactorError), np.errstate(invalid="ignore"):
+                escapes &= ~(energies(FARTHEST) - energies(FARTHEST / 2) > temperature * FARTHEST**2)
+        return escapes
     return np.zeros(len(rays), dtype=bool)
 
 

@@ -69,7 +69,8 @@ def _shift_arguments(arguments: dict[str, Any], shift: Shift) -> None:
 
             columns = pd.Index(model.labels, tupleize_cols=False)
             arguments["clamp"] = pd.DataFrame(arguments["clamp"], clamp.index, columns)
-    if hasattr(start := arguments.get("start"), "last_states"):
+    start: Any = arguments.get("start")
+    if hasattr(start, "last_states"):
         arguments["start"] = earlier = copy.copy(start)
         earlier.last_states = earlier.last_states - shift.origin
     elif start is not None:

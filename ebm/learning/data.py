@@ -6,6 +6,7 @@ import copy
 import functools
 import hashlib
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -24,6 +25,8 @@ from ebm.graph.units import is_tabular
 PREVIEW_ROWS = 256
 SAMPLE_ROWS, SAMPLE_ENTRIES = 4096, 1 << 22
 """The most that `Dataset.sample` holds, unless that leaves it fewer rows than a preview."""
+LEAST_SPAN = 0.75
+"""How much of the range from 0 to 1 dense probabilities cover."""
 LOOK_AHEAD_ROWS = 4096
 """A stream that can be read only once is summarised from this many rows."""
 
@@ -135,7 +138,7 @@ class Dataset:
         moved = copy.copy(self)
         moved._origin = shift.visible_origin
         moved.mean = self.mean - shift.origin[self.model.unit_of]
-        moved.preview = self.preview - shift.visible_origin
+        moved.preview, moved.sample = self.preview - moved._origin, self.sample - moved._origin
         return moved
 
     def runs(self, size: int, rng: np.random.Generator | None) -> Iterator[Array]:
@@ -185,6 +188,19 @@ class _Reservoir:
         is_old, is_new = np.split(is_kept, [len(is_kept) - len(rows)])
         old = [np.concatenate(self.pieces)[is_old]] if self.pieces else []
         self.pieces, self.keys = [*old, rows[is_new]], self.keys[is_kept]
+
+
+def are_probabilities(table: Any) -> bool:
+    """Whether a table suits binary units: it lies from 0 to 1, and spans most of that or is mostly zeros.
+
+    Values in a narrow part of that range are real ones on a small scale, which binary units would hardly see.
+    """
+    values = table.data if sp.issparse(table) else table
+    n_zeros = math.prod(table.shape) - np.count_nonzero(values)
+    low = float(np.fmin.reduce(values, axis=None, initial=0 if n_zeros else 1))
+    high = float(np.fmax.reduce(values, axis=None, initial=0))
+    is_spread = high - low >= LEAST_SPAN or 2 * n_zeros >= math.prod(table.shape) or low == 1
+    return bool(low >= 0 and high <= 1 and is_spread)
 
 
 def is_stream(data: Any) -> bool:

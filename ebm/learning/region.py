@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-
 import numpy as np
 
 from ebm.graph.checks import Array
@@ -53,41 +51,43 @@ class Region:
             self.n_refusals = 0
             return None
         after = self.ascent.position()
-        if self._hold_one_parameter(after) or self._shorten(after):
+        if self._hold_some_parameters(after) or self._shorten(after):
             self.n_refusals = 0
             return None
         self.ascent.move_to(self._before)
         self.n_refusals += 1
         return cause if self.n_refusals >= MOST_REFUSALS else None
 
-    def _hold_one_parameter(self, after: list[Array]) -> bool:
-        """Take back one parameter of a factor, so that the rest still learn while it is on the boundary."""
-        entries = (
-            (number, index)
-            for number in range(len(self.ascent.host_terms))
-            for index in np.ndindex(after[number].shape)
-        )
-        for number, index in itertools.islice(entries, MOST_TRIED):
-            position = [array.copy() for array in after]
-            position[number][index] = self._before[number][index]
-            self.ascent.move_to(position)
-            if self._violation() is None:
-                return True
-        return False
+    def _hold_some_parameters(self, after: list[Array]) -> bool:
+        """Take back only the factors' parameters that are to blame, so that the others still learn."""
+        n_terms = len(self.ascent.host_terms)
+        if not 0 < sum(array.size for array in after[:n_terms]) <= MOST_TRIED:
+            return False
+        position = [array.copy() for array in self._before[:n_terms]] + after[n_terms:]
+        if not self._is_inside(position):
+            return False
+        for own, old, new in zip(position[:n_terms], self._before, after, strict=False):
+            for index in np.ndindex(own.shape):
+                own[index] = new[index]
+                if not self._is_inside(position):
+                    own[index] = old[index]
+        self.ascent.move_to(position)
+        return True
 
     def _shorten(self, after: list[Array]) -> bool:
-        def move(share: float) -> None:
-            self.ascent.move_to(
-                [old + share * (new - old) for old, new in zip(self._before, after, strict=True)]
-            )
+        def part_way(share: float) -> list[Array]:
+            return [old + share * (new - old) for old, new in zip(self._before, after, strict=True)]
 
         for halvings in range(1, HALVINGS + 1):
-            move(0.5**halvings)
-            if self._violation() is None:
+            if self._is_inside(part_way(0.5**halvings)):
                 # Right at the boundary the variance has no bound, so go at most half of the way there.
-                move(0.5 ** (halvings + 1))
-                return self._violation() is None
+                return self._is_inside(part_way(0.5 ** (halvings + 1)))
         return False
+
+    def _is_inside(self, position: list[Array]) -> bool:
+        """Move to `position`, and say whether the model can be normalised there."""
+        self.ascent.move_to(position)
+        return self._violation() is None
 
     def _violation(self) -> str | None:
         try:

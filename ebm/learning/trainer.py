@@ -163,10 +163,14 @@ class Trainer:
         for term, before in zip(self.plan.model.terms, self._good, strict=True):
             if isinstance(term, Couplings) and term.n_pairs:
                 leaps.append(np.abs(self.frame.scaled(term, term.parameters - before)).max())
+            elif term in self.ascent.host_terms:
+                change = np.abs(term.parameters - before)
+                if (change > MAX_LEAP * np.maximum(np.abs(before), 1)).any():
+                    return f"a parameter of {term!r} moved by {change.max():.3g}"
         if max(leaps) > MAX_LEAP:
             return f"a parameter moved by {max(leaps):.3g}"
         if self._region and (cause := self._region.retreat()):
-            return f"every step, however short, ends as follows. {cause}"
+            return f"even the shortest steps leave what can be normalised. {cause}"
         return None
 
     def _scaled_biases(self) -> Array:

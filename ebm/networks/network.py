@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ebm.graph.checks import Array, finite_copy, whole_number
+from ebm.graph.labels import Axis, align, is_frame, names_in
 from ebm.graph.model import Model
 from ebm.graph.units import Gaussian
 from ebm.kernels.device import open_device
@@ -35,12 +36,15 @@ class Network:
     def __init__(
         self, layers: Iterable[Sequence[Any]], *, inputs: Model | None = None, code_depth: int | None = None
     ) -> None:
-        self.layers = _checked([Layer(*layer) for layer in layers])
+        given = [Layer(*layer) for layer in layers]
+        self.layers = _checked(_by_label(given))
         self.inputs, sizes = inputs or real_columns("v", self.sizes[0]), self.sizes
         if self.inputs.n_features != sizes[0]:
             raise ValueError(
                 f"inputs has {self.inputs.n_features} units, but the first layer takes {sizes[0]}"
             )
+        if inputs is None:
+            self.inputs.data_columns = _names(given[0].weights, 0)
         self.code_depth = None if code_depth is None else whole_number("code_depth", code_depth)
         if self.code_depth and (self.code_depth >= len(self.layers) or sizes[0] != sizes[-1]):
             raise ValueError("An autoencoder needs layers after its code, and as many outputs as inputs")
@@ -137,6 +141,21 @@ def _apply(layers: list[Layer], columns: Model, data: Any, n_threads: int | None
     forward = Forward(in_frames(framed, (0, 1), (offset, 1)), min(BATCH, rows.n_rows), place)
     outputs = np.concatenate([forward.outputs(shifted(run, centre, 1)) for run in rows.runs(BATCH, None)])
     return outputs + offset if is_linear else outputs
+
+
+def _names(weights: Any, axis: int) -> tuple[Any, ...] | None:
+    return names_in(weights.axes[axis]) if is_frame(weights) else None
+
+
+def _by_label(layers: list[Layer]) -> list[Layer]:
+    """The columns of each DataFrame of weights order its bias, and the rows of the next."""
+    ordered, below = [], None
+    for number, (weights, bias, activation) in enumerate(layers):
+        outputs = Axis.of_size(np.shape(weights)[1], _names(weights, 1)) if np.ndim(weights) == 2 else None
+        name = f"Layer {number}"
+        ordered.append(Layer(align(name, weights, below), align(name, bias, outputs), activation))
+        below = outputs
+    return ordered
 
 
 def _checked(layers: list[Layer]) -> list[Layer]:

@@ -15,14 +15,16 @@ from sklearn.base import (
     TransformerMixin,
 )
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
+from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from ebm.graph.checks import Array, whole_number
 from ebm.graph.units import Binary, Gaussian
+from ebm.learning.data import are_probabilities
 from ebm.learning.defaults import FEATURE_DECAY
 from ebm.models.deep import DBN
 from ebm.networks import Network, fine_tune
 from ebm.samplers.contrastive import CD
+from ebm.sklearn.tables import validated
 
 TABLE: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
 
@@ -59,9 +61,7 @@ class _Pretrained(BaseEstimator):
             raise ValueError(
                 f'visible_units must be "auto", "binary" or "gaussian", not {self.visible_units!r}'
             )
-        is_binary = (
-            X.min() >= 0 and X.max() <= 1 if self.visible_units == "auto" else self.visible_units == "binary"
-        )
+        is_binary = are_probabilities(X) if self.visible_units == "auto" else self.visible_units == "binary"
         sizes = [X.shape[1], *np.atleast_1d(self.hidden_layer_sizes).tolist()]
         dbn = DBN(sizes, Binary() if is_binary else Gaussian())
         if self.pretrain_epochs is None or whole_number("pretrain_epochs", self.pretrain_epochs, least=0):
@@ -77,7 +77,7 @@ class _Pretrained(BaseEstimator):
     def _new_rows(self, X: Any) -> Any:
         """A scaler that was fitted to the training rows leaves new ones a little outside [0, 1]."""
         check_is_fitted(self, "dbn_")
-        X = validate_data(self, X, reset=False, **TABLE)
+        X = validated(self, X, reset=False, **TABLE)
         if self.dbn_.layers[0].groups["v"].variance is not None or (X.min() >= 0 and X.max() <= 1):
             return X
         return X.maximum(0).minimum(1) if sp.issparse(X) else X.clip(0, 1)
@@ -91,7 +91,7 @@ class _Pretrained(BaseEstimator):
 class DBNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Pretrained):
     """The top layer's features of a DBN that is trained greedily, by CD-1. `dbn_` is the `ebm.DBN`.
 
-    With ``visible_units="auto"``, data within [0, 1] gets binary units, and other data Gaussian ones.
+    With ``visible_units="auto"``, data that fills [0, 1] gets binary units, and other data Gaussian ones.
     Binary units clip new rows to that range. Settings of None follow from the data, as in `ebm.fit`.
 
     >>> DBNTransformer((4, 2), pretrain_epochs=5).fit_transform([[0, 0, 1], [1, 1, 0]]).shape
@@ -100,7 +100,7 @@ class DBNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Pretrai
 
     def fit(self, X: Any, y: Any = None) -> Self:
         whole_number("pretrain_epochs", 1 if self.pretrain_epochs is None else self.pretrain_epochs)
-        self.dbn_ = self._pretrained(validate_data(self, X, **TABLE), self._seed())
+        self.dbn_ = self._pretrained(validated(self, X, **TABLE), self._seed())
         self._n_features_out = self.dbn_.sizes[-1]
         return self
 
@@ -151,7 +151,7 @@ class _FineTuned(_Pretrained):
     def _fit(self, X: Any, targets: Array, unlabelled: Any) -> Self:
         seed, everything = self._seed(), X
         if unlabelled is not None:
-            both = X, validate_data(self, unlabelled, reset=False, **TABLE)
+            both = X, validated(self, unlabelled, reset=False, **TABLE)
             everything = (
                 sp.vstack([*map(sp.csr_array, both)]) if any(map(sp.issparse, both)) else np.vstack(both)
             )
@@ -176,7 +176,7 @@ class DBNClassifier(ClassifierMixin, _FineTuned):
 
     def fit(self, X: Any, y: Any, unlabelled: Any = None) -> Self:
         """The rows in `unlabelled` join `X` for pre-training."""
-        X, y = validate_data(self, X, y, **TABLE)
+        X, y = validated(self, X, y, **TABLE)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
@@ -201,7 +201,7 @@ class DBNRegressor(RegressorMixin, _FineTuned):
 
     def fit(self, X: Any, y: Any, unlabelled: Any = None) -> Self:
         """The rows in `unlabelled` join `X` for pre-training."""
-        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **TABLE)
+        X, y = validated(self, X, y, multi_output=True, y_numeric=True, **TABLE)
         self._target_shape = y.shape[1:]
         return self._fit(X, y.reshape(len(y), -1), unlabelled)
 

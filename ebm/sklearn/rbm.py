@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 from sklearn import neural_network
-from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
+from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from ebm.graph.checks import Array
 from ebm.kernels.device import open_device
@@ -20,6 +20,7 @@ from ebm.learning.settings import Settings
 from ebm.learning.trainer import Trainer
 from ebm.models.machines import RBM
 from ebm.samplers.contrastive import PCD
+from ebm.sklearn.tables import validated
 
 INITIAL_SPREAD = 0.01
 MOST_FLIPS = 32
@@ -146,7 +147,7 @@ class BernoulliRBM(neural_network.BernoulliRBM):
         """Booleans and integers stay as they are, since floats would take many times the memory."""
         is_compact = getattr(getattr(X, "dtype", None), "kind", "f") in "biu"
         dtype = None if is_compact else (np.float64, np.float32)
-        return validate_data(self, X, accept_sparse="csr", dtype=dtype, reset=reset)
+        return validated(self, X, accept_sparse="csr", dtype=dtype, reset=reset)
 
     def _start(self, n_features: int, dtype: Any, rng: np.random.RandomState) -> None:
         weights = rng.normal(0, INITIAL_SPREAD, (self.n_components, n_features))
