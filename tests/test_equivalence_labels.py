@@ -114,6 +114,8 @@ def test_states_and_clamps_are_matched_by_label(index, order):
         assert ebm.log_partition(model, clamp=clamp).value == ebm.log_partition(model, clamp=part).value
     assert ebm.minimize(model, clamp=state, start=state).state == dict(state.items())
     table = frame(GAPS, index, order)
+    scores = ebm.log_likelihood(model, frame(BITS, index), clamp=table.iloc[::-1]).rows
+    same(scores, ebm.log_likelihood(model, BITS, clamp=GAPS).rows)
     by_column = {label: table.iloc[:: 1 if not n else -1, n] for n, label in enumerate(table.columns)}
     for clamp in (table, {group: table}, by_column):
         same(ebm.marginals(model, clamp).means, ebm.marginals(model, GAPS).means)

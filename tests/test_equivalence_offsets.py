@@ -53,6 +53,7 @@ def test_likelihoods_change_by_the_jacobian_alone(frame):
     plain, model, rows, jacobian = machine(), machine(frame), moved(DATA, frame), 3 * np.log(frame[1])
     expected = ebm.exact.log_likelihood(plain, DATA)
     close(ebm.exact.log_likelihood(model, rows) + jacobian, expected)
+    close(ebm.exact.Solver(model).log_likelihood(rows) + jacobian, expected)
     close(ebm.log_likelihood(model, rows).rows + jacobian, expected)
     annealed = ebm.log_likelihood(model, rows[:5], method="ais", n_sweeps=300, seed=0)
     close(annealed.value + jacobian, expected[:5].mean(), 0.1)
@@ -126,11 +127,10 @@ def test_a_shifted_run_resumes_where_it_stopped(tmp_path):
         np.testing.assert_array_equal(found.parameters, expected.parameters)
 
 
-@pytest.mark.parametrize("objective", ["hybrid", "generative"])
 @in_every_frame
-def test_a_classifier_gives_the_same_probabilities(objective, frame):
+def test_a_classifier_gives_the_same_probabilities(frame):
     def chances(rows):
-        classifier = Classifier(8, objective).fit(rows, CLASSES, epochs=15, seed=0)
+        classifier = Classifier(8).fit(rows, CLASSES, epochs=15, seed=0)
         return classifier.predict_proba(np.r_[rows, np.where([0, 1, 0], np.nan, rows[:3])])
 
     expected = chances(DATA)
@@ -160,7 +160,8 @@ def test_a_dbn_and_its_networks_learn_the_same(frame):
         for network, targets in ((classifier, CLASSES), (regressor, rows[:, 0]), (autoencoder, None)):
             ebm.fine_tune(network, rows, targets, epochs=3, seed=0)
         dbn.up_down(rows, epochs=1, seed=0)
-        bound = ebm.log_likelihood(dbn, rows, seed=0).value + 3 * np.log(frame[1])
+        scores = [ebm.log_likelihood(model, rows, seed=0).value for model in (dbn, dbn.to_model())]
+        bound = scores + 3 * np.log(frame[1])
         values = regressor.predict(rows), autoencoder.predict(rows), ebm.sample(dbn, 8, seed=0).visible
         return [dbn.transform(rows), classifier.predict_proba(rows), bound, *(back(x, frame) for x in values)]
 

@@ -31,7 +31,9 @@ class Shift:
         self.visible_origin = origin[~original.hidden]
         self._x = origin[original.unit_of]
         fields = self._fields()
-        self.energy = -float(self._x @ (biases(original) + fields / 2))
+        self.energy = original.offset - float(self._x @ (biases(original) + fields / 2))
+        # The offset may be as huge as the terms that the shift removes.
+        self.model.offset = 0.0
         for group in self.model.groups.values():
             group.bias.parameters += fields[group.columns].reshape(group.bias.parameters.shape)
 

@@ -28,7 +28,7 @@ Restore = Callable[[Any, Shift, float], Any]
 def centred(
     restore: Restore | None = None,
 ) -> Callable[[Callable[Options, Result]], Callable[Options, Result]]:
-    """Decorate a verb that takes `model`, and any of `data`, `clamp`, `start` and `beta`."""
+    """Decorate a verb or a method of `exact.Solver`. It may take `data`, `clamp`, `start` and `beta`."""
 
     def decorate(verb: Callable[Options, Result]) -> Callable[Options, Result]:
         @functools.wraps(verb)
@@ -48,18 +48,21 @@ def shifted_call(
     verb: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]
 ) -> tuple[Shift | None, dict[str, Any]]:
     """The shift that a call needs, if any, and then its shifted arguments by name."""
-    model = arguments[0] if arguments else options.get("model")
+    subject: Any = arguments[0] if arguments else options.get("model")
+    is_solver = hasattr(subject, "_for_model")
+    model = subject.model if is_solver else subject
     if not (isinstance(model, Model) and any(group.variance for group in model.groups.values())):
         return None, {}
     model.validate()
     named = inspect.signature(verb).bind(*arguments, **options).arguments
     if shift := shift_to_mode(model, as_clamp(model, named.get("clamp"))):
+        named |= {"self": subject._for_model(shift.model)} if is_solver else {"model": shift.model}
         _shift_arguments(named, shift)
     return shift, named
 
 
 def _shift_arguments(arguments: dict[str, Any], shift: Shift) -> None:
-    model, arguments["model"] = shift.original, shift.model
+    model = shift.original
     if "data" in arguments:
         arguments["data"] = _moved_data(model, arguments["data"], -shift.visible_origin)
     if (clamp := arguments.get("clamp")) is not None:

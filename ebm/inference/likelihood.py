@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ebm.graph.checks import Array
+from ebm.graph.labels import rows_like
 from ebm.graph.model import Model
 from ebm.graph.stack import accepts_stack
 from ebm.graph.states import as_clamp, as_data, with_hidden
@@ -54,7 +55,7 @@ def log_likelihood(
     (-1.0397, array([-1.38629436, -0.69314718]), True)
     """
     require_model(model)
-    rows, held = as_data(model, data), np.atleast_2d(as_clamp(model, clamp))
+    rows, held = as_data(model, data), np.atleast_2d(as_clamp(model, rows_like(clamp, data)))
     place = open_device(device, n_threads, executor)
     sums = Sums(model, beta, method, n_sweeps, n_chains, time_limit, seed, place, progress)
     require_distribution(model, held, sums.beta)

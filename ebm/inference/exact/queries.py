@@ -10,7 +10,6 @@ from typing import Any
 
 from ebm.graph.checks import Array
 from ebm.graph.model import Model
-from ebm.inference import centring
 from ebm.inference.exact.planner import MAX_BYTES, MAX_SECONDS, Choice
 from ebm.inference.exact.solver import GroundState, Solver
 from ebm.inference.exact.structure import Task
@@ -36,7 +35,6 @@ def method(
     return Solver(model, max_seconds=max_seconds, max_bytes=max_bytes).method(clamp, task=task)
 
 
-@centring.centred(centring.of_log_z)
 def log_partition(
     model: Model,
     *,
@@ -54,7 +52,6 @@ def log_partition(
     return Solver(model, max_seconds=max_seconds, max_bytes=max_bytes).log_partition(beta=beta, clamp=clamp)
 
 
-@centring.centred(centring.of_means)
 def marginals(
     model: Model,
     *,
@@ -76,7 +73,6 @@ def marginals(
     return Solver(model, max_seconds=max_seconds, max_bytes=max_bytes).marginals(beta=beta, clamp=clamp)
 
 
-@centring.centred(centring.of_states)
 def sample(
     model: Model,
     n_samples: int,
@@ -100,7 +96,6 @@ def sample(
     return solver.sample(n_samples, beta=beta, clamp=clamp, seed=seed)
 
 
-@centring.centred(centring.of_ground_state)
 def ground_state(
     model: Model, *, clamp: Any = None, max_seconds: float = MAX_SECONDS, max_bytes: float = MAX_BYTES
 ) -> GroundState:
@@ -113,7 +108,6 @@ def ground_state(
     return Solver(model, max_seconds=max_seconds, max_bytes=max_bytes).ground_state(clamp=clamp)
 
 
-@centring.centred()
 def log_likelihood(
     model: Model,
     data: Any,

@@ -11,6 +11,7 @@ from ebm.graph.checks import Array, whole_number
 from ebm.graph.model import Model
 from ebm.graph.states import as_clamp, as_data, with_hidden
 from ebm.graph.terms import row_chunks
+from ebm.inference import centring
 from ebm.inference.exact.planner import MAX_BYTES, MAX_SECONDS, Choice, Job, Planner
 from ebm.inference.exact.snapshot import Snapshot
 from ebm.inference.exact.structure import Method, Task
@@ -49,13 +50,19 @@ class Solver:
         only: str | None = None,
     ) -> None:
         self.model = model
+        self._limits: dict[str, Any] = {"max_seconds": max_seconds, "max_bytes": max_bytes, "only": only}
         self._planner = Planner(model, max_seconds, max_bytes, only)
+
+    def _for_model(self, model: Model) -> Solver:
+        """A solver with the same limits for another model."""
+        return Solver(model, **self._limits)
 
     def method(self, clamp: Any = None, *, task: Task = "log_partition") -> Choice:
         """See `ebm.exact.method`."""
         self.model.validate()
         return _choice(self._planner.jobs(np.isnan(np.atleast_2d(as_clamp(self.model, clamp))), task))
 
+    @centring.centred(centring.of_log_z)
     def log_partition(self, *, beta: float = 1.0, clamp: Any = None) -> Any:
         """See `ebm.exact.log_partition`."""
         snapshot, held = Snapshot(self.model, beta), as_clamp(self.model, clamp)
@@ -66,6 +73,7 @@ class Solver:
         _require_allowed(log_z > -np.inf, held)
         return log_z if held.ndim == 2 else float(log_z[0])
 
+    @centring.centred(centring.of_means)
     def marginals(self, *, beta: float = 1.0, clamp: Any = None) -> Array:
         """See `ebm.exact.marginals`."""
         snapshot, held = Snapshot(self.model, beta), as_clamp(self.model, clamp)
@@ -78,15 +86,18 @@ class Solver:
         np.copyto(means, self.model.features(rows), where=~np.isnan(rows)[:, self.model.unit_of])
         return means if held.ndim == 2 else means[0]
 
+    @centring.centred(centring.of_states)
     def sample(self, n_samples: int, *, beta: float = 1.0, clamp: Any = None, seed: Any = None) -> Array:
         """See `ebm.exact.sample`."""
         return self._draw(whole_number("n_samples", n_samples), beta, clamp, np.random.default_rng(seed))
 
+    @centring.centred(centring.of_ground_state)
     def ground_state(self, *, clamp: Any = None) -> GroundState:
         """See `ebm.exact.ground_state`."""
         state = self._draw(1, 1.0, clamp, None)[..., 0, :]
         return GroundState(state, self.model.energy(state))
 
+    @centring.centred()
     def log_likelihood(self, data: Any, *, beta: float = 1.0) -> Array:
         """See `ebm.exact.log_likelihood`."""
         rows = as_data(self.model, data)

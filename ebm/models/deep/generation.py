@@ -10,6 +10,8 @@ import numpy as np
 
 from ebm.graph.checks import Array
 from ebm.graph.group import Group
+from ebm.graph.labels import as_mapping
+from ebm.graph.states import as_states
 from ebm.graph.terms import row_chunks
 from ebm.inference.samples import Samples
 from ebm.inference.sampling import sample
@@ -37,6 +39,7 @@ def draw(group: Group, means: Array, rng: np.random.Generator) -> Array:
 
 def generate(generators: list[RBM], top: RBM, n_samples: int, options: dict[str, Any]) -> Samples:
     """`options` are those of `ebm.sample`."""
+    options["clamp"] = as_mapping("clamp", options.get("clamp"))
     require_plain(options, may_clamp=LABEL in top.groups)
     model = joint_model(generators, top)
     n_below = model.n_units - top.n_units
@@ -44,7 +47,7 @@ def generate(generators: list[RBM], top: RBM, n_samples: int, options: dict[str,
         options["start"] = copy.copy(start)
         options["start"].last_states = start.last_states[:, n_below:]
     elif np.ndim(start) and np.shape(start)[-1] == model.n_units:  # type: ignore[arg-type]
-        options["start"] = np.asarray(start)[..., n_below:]
+        options["start"] = as_states(model, start, "start")[..., n_below:]
     samples = sample(top, n_samples, **options)
     device = open_device(options.get("device", "cpu"), options.get("n_threads"))
     rng = np.random.default_rng(stream(samples.seed, DOWN, samples.n_sweeps))
