@@ -14,18 +14,22 @@ from ebm.applications.application import Application, learned, plain
 from ebm.graph.checks import Array, numeric, whole_number
 from ebm.graph.labels import Axis, align, columns_of, is_frame
 from ebm.graph.model import Model
-from ebm.graph.terms import row_chunks
+from ebm.graph.terms import Block, row_chunks
 from ebm.graph.units import Gaussian
 from ebm.inference.sampling import sample
 from ebm.kernels.seeds import resolve_seed, stream
+from ebm.learning.clusters import SEPARATED, find_clusters
+from ebm.learning.data import Dataset
 from ebm.learning.fit import fit
 from ebm.learning.settings import DEFAULT_BATCH
 from ebm.samplers.conditional import Conditional
+from ebm.samplers.jumps import ModeJumps
 from ebm.samplers.local import Gibbs
 
 RIDGE = 1e-2
 UPDATES, FEWEST_EPOCHS, MOST_EPOCHS = 4000, 10, 400
 BURN_IN = 30
+JUMPS = ModeJumps(sweeps_per_jump=2)
 
 
 @dataclass(eq=False)
@@ -98,7 +102,10 @@ class Forecaster(Application):
         for pair in ((present, hidden), (past, hidden), (past, present)):
             model.connect(*pair)
         epochs = int(np.clip(UPDATES // math.ceil(len(rows) / DEFAULT_BATCH), FEWEST_EPOCHS, MOST_EPOCHS))
-        defaults: dict[str, Any] = {"sampler": Conditional(given=past, k=5), "epochs": epochs}
+        sampler = Conditional(given=past, k=5)
+        if find_clusters(model, Dataset(model, rows), sampler.free_units(model)):
+            sampler = Conditional(given=past, k=2, sampler=JUMPS)
+        defaults: dict[str, Any] = {"sampler": sampler, "epochs": epochs}
         self.history = fit(model, rows, **defaults | options)
 
     def simulate(
@@ -162,10 +169,18 @@ class Forecaster(Application):
     def _draw(self, past: Array, n_samples: int, seeds: Any, n_threads: int | None, device: str) -> Array:
         """The next standardised step after each row of `past`: (n_rows, n_samples, n_variables)."""
         groups, place = self.model.groups, {"n_threads": n_threads, "device": device, "progress": False}
-        chains = {"sampler": Gibbs(), "n_chains": min(n_samples, 8), "burn_in": BURN_IN, "thin": 2}
+        sampler = JUMPS if self._has_modes() else Gibbs()
+        chains = {"sampler": sampler, "n_chains": min(n_samples, 8), "burn_in": BURN_IN, "thin": 2}
         options: dict[str, Any] = chains | place | {"seed": int(seeds.generate_state(1)[0])}
         states = sample(self.model, n_samples, clamp={groups["past"]: past}, **options).states
         return self._linear(past)[:, None] + self.spread * states[..., groups["present"].indices]
+
+    def _has_modes(self) -> bool:
+        """Whether a hidden unit moves the present so far that Gibbs chains would rarely switch it."""
+        present = self.model.groups["present"]
+        weights, variance = self.model.parts(Block)[0].parameters, present.variance
+        assert variance is not None
+        return bool((variance.parameters @ weights**2).max() > SEPARATED**2)
 
     def _standardised(self, series: Any) -> Array:
         values = _as_series(columns_of("series", series, Axis.of_size(len(self.mean), self.columns)))

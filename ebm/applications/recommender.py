@@ -24,6 +24,8 @@ from ebm.applications.ratings import (
 from ebm.graph.checks import Array, whole_number
 from ebm.graph.terms import row_chunks
 from ebm.graph.units import Binary, Gaussian
+from ebm.learning.clusters import find_clusters
+from ebm.learning.data import Dataset
 from ebm.learning.fit import fit
 from ebm.learning.settings import DEFAULT_BATCH
 from ebm.models.machines import RBM
@@ -134,7 +136,7 @@ class Recommender(Application):
             variance.frozen = True
         n_batches = math.ceil(n_users / DEFAULT_BATCH)
         defaults: dict[str, Any] = {"epochs": max(FEWEST_EPOCHS, UPDATES // n_batches), "learning_rate": RATE}
-        if self.kind == "ratings" or (self.kind == "likes" and rows.nnz < n_users * n_items):
+        if self.kind != "implicit":
             order = np.random.default_rng(0).permutation(n_users)
 
             def pieces() -> Iterator[Array]:
@@ -144,7 +146,8 @@ class Recommender(Application):
             defaults |= {"sampler": Conditional(skip_missing=True), "weight_decay": decay}
             self.history = fit(self.model, pieces, **defaults | options)
         else:
-            defaults["sampler"] = CD()
+            # CD is the quicker, but it cannot weigh groups of users whose tastes lie far apart.
+            defaults["sampler"] = None if find_clusters(self.model, Dataset(self.model, rows)) else CD()
             self.history = fit(self.model, rows, **defaults | options)
 
     def predict(

@@ -22,12 +22,12 @@ BIT_COST = 0.002
 """As a share of the number of visible units, in nats: what a hidden unit might gain in other work."""
 
 
-def code_units(model: Model) -> Array:
+def code_units(model: Model, visible: Layer) -> Array:
     """The features of the hidden units that can stand for clusters: two-valued, and joined to all the data.
 
     There are none if the user has set or frozen what the start would set.
     """
-    is_visible, links = ~model.hidden[model.unit_of], np.zeros(model.n_features)
+    is_visible, links = visible.has, np.zeros(model.n_features)
     for part in learned_couplings(model):
         links += part.spread(np.ones(part.parameters.shape), is_visible.astype(float))
     is_usable = np.zeros(model.n_features, dtype=bool)
@@ -37,7 +37,7 @@ def code_units(model: Model) -> Array:
     has_frozen_weights = any(part.frozen and part.parameters.any() for part in model.parts(Couplings))
     if has_frozen_weights or not is_usable[is_visible].all():
         return np.zeros(0, dtype=np.intp)
-    return np.flatnonzero(is_usable & ~is_visible & (links == np.count_nonzero(is_visible)))
+    return np.flatnonzero(is_usable & model.hidden[model.unit_of] & (links == np.count_nonzero(is_visible)))
 
 
 def give_modes(
@@ -102,13 +102,13 @@ def _set_parameters(model: Model, visible: Layer, units: Array, machine: Machine
         bias[group.columns] = group.bias.parameters.ravel()
         if isinstance(group.units, TwoValued):
             low[group.columns] = group.units.low
-        elif group.variance is not None and not group.hidden:
+        elif group.variance is not None and visible.has[group.columns[0]]:
             origin[group.columns] = frame.centre[group.columns]
     bit = np.full(model.n_features, -1)
     bit[units] = np.arange(units.size)
     weights = machine.weights / (1 - low[units, None])
 
-    # The other hidden units keep their small weights, whose mean pull on the data is taken out.
+    # The other units keep their small weights, whose mean pull on the machine is taken out.
     others, pull = frame.centre * ~visible.has * (bit < 0), np.zeros(model.n_features)
     for part in learned_couplings(model):
         ends = np.ix_(part.first, part.second) if isinstance(part, Block) else (part.first, part.second)

@@ -9,6 +9,7 @@ import numpy as np
 from ebm.graph.checks import Array
 from ebm.graph.layer import Layer
 from ebm.graph.model import Model
+from ebm.graph.terms import as_slice
 from ebm.graph.units import Gaussian, is_tabular
 from ebm.learning.data import Dataset
 from ebm.learning.start import frame_of
@@ -55,13 +56,17 @@ class Clusters(NamedTuple):
         return self.variance + self.shares @ (self.centres - self.mean) ** 2
 
 
-def find_clusters(model: Model, data: Dataset) -> Clusters | None:
-    """Those of ``data.sample``. None if it has no gaps, or if a visible unit is of a user's own type."""
-    rows, frame = data.sample, frame_of(model, data)
+def find_clusters(model: Model, data: Dataset, is_free: Array | None = None) -> Clusters | None:
+    """Those of ``data.sample``, in the visible groups whose units all are free, as by default they are.
+
+    None if there are no gaps, or if one of those units is of a user's own type.
+    """
     groups = [group for group in model.groups.values() if not group.hidden]
-    if not all(is_tabular(group.units) or isinstance(group.units, Gaussian) for group in groups):
+    groups = [group for group in groups if is_free is None or is_free[group.indices].all()]
+    if not (groups and all(is_tabular(group.units) or isinstance(group.units, Gaussian) for group in groups)):
         return None
-    layer = Layer(model, groups)
+    layer, frame = Layer(model, groups), frame_of(model, data)
+    rows = data.sample[:, as_slice(np.cumsum(~model.hidden)[layer.units] - 1)]
     centre, gain = frame.centre[layer.columns], frame.gain[layer.columns]
     is_known = ~np.isnan(rows).repeat(np.diff(model.starts)[layer.units], axis=1)
     is_discrete = np.zeros(layer.columns.size, dtype=bool)
@@ -169,5 +174,7 @@ def _separations(distances: Array, labels: Array, discrete_centres: Array) -> Ar
     lengths = gram.diagonal() + gram.diagonal()[:, None] - 2 * gram
     deviations = np.sqrt(np.maximum(variances, 4 * LEAST_DISCRETE_VARIANCE * lengths.clip(min=0)))
     separation = 2 * (means + means.T) / np.maximum(deviations + deviations.T, 1e-12)
+    # K-means chose the rows of a small cluster for being alike, which leaving one out does not undo.
+    separation /= 1 + FEWEST_ROWS / np.minimum.outer(sizes, sizes)
     np.fill_diagonal(separation, np.inf)
     return separation

@@ -9,6 +9,8 @@ from ebm.graph.checks import Array
 TIGHT = 0.85
 """A branch of the hierarchy gets a bit if it is at most this much as wide as its parent."""
 TWO_MEANS_STEPS = 10
+NEAR = 0.1
+"""Points closer than this share of the widest squared distance differ only in what is explained."""
 
 
 def tree_code(centres: Array, n_bits: int) -> Array:
@@ -48,8 +50,14 @@ def factorial_code(centres: Array, shares: Array, n_bits: int, noise: float) -> 
 
 
 def _two_means(gram: Array, shares: Array) -> Array:
-    """A split of the points behind a Gram matrix in each column, started from each point in turn."""
-    splits = (gram > 0).astype(float)
+    """A split of the points behind a Gram matrix in each column.
+
+    One starts from each point against the mean, and one from each against its nearest neighbour.
+    """
+    closeness = gram - gram.diagonal() / 2
+    distances = gram.diagonal()[:, None] - 2 * closeness
+    neighbours = np.where(distances > NEAR * distances.max(), distances, np.inf).argmin(axis=1)
+    splits = np.c_[gram > 0, closeness > closeness[:, neighbours]].astype(float)
     for _ in range(TWO_MEANS_STEPS):
         sides = np.array([splits, 1 - splits]) * shares[:, None]
         sides /= sides.sum(axis=1, keepdims=True) + 1e-12

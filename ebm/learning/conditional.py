@@ -8,6 +8,7 @@ import numpy as np
 
 from ebm.graph.checks import Array
 from ebm.graph.factors import Factor
+from ebm.graph.states import as_clamp
 from ebm.kernels.chains import Chains
 from ebm.kernels.seeds import stream
 from ebm.learning.ascent import Ascent
@@ -38,14 +39,18 @@ class ConditionalPhases(Phases):
     def _can_fuse(self) -> bool:
         return False
 
-    def take_steps(self, rows: Array, rates: Array) -> None:
+    def _take_steps(self, rows: Array, rates: Array) -> None:
         is_missing = np.isnan(rows)
         is_held = self.is_given & ~is_missing if self.stand_ins is None else self.is_given | is_missing
         real = self.ascent.real
         self._pins = self.plan.device.readable(
             np.require(np.where(is_held, real(0), real(np.nan)), real, "C")
         )
-        super().take_steps(rows, rates)
+        if self.limit:
+            # Jumps are made on the host, which cannot see the pins. They come a batch at a time.
+            held = np.resize(np.where(is_held, rows, np.nan), (self.batch_size, rows.shape[1]))
+            self.negative.clamp = as_clamp(self.plan.model, held)
+        super()._take_steps(rows, rates)
 
     def _clamp(self, values: Any, picks: Any, is_complete: bool) -> Chains:
         # This only sets the pins. The values under them come with the positive chains' states.

@@ -63,7 +63,7 @@ def default_optimizer(sampler: object) -> Adam:
 
 
 def uses_jumps(sampler: object) -> bool:
-    return isinstance(sampler, PCD) and isinstance(sampler.sampler, ModeJumps)
+    return isinstance(sampler, Contrastive) and isinstance(sampler.sampler, ModeJumps)
 
 
 def _may_freeze(model: Model, settings: Settings) -> bool:

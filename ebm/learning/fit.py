@@ -121,7 +121,7 @@ def fit(
             epochs = defaults.default_epochs(n_batches) if rows.is_repeatable else 1
         epochs = whole_number("epochs", epochs)
         saved = checkpoint.read(model) if checkpoint else None
-        clusters = None if isinstance(sampler, Conditional | Discriminative) else find_clusters(model, rows)
+        clusters = _clusters_for(sampler, model, rows)
         if is_default and (was_jumping(saved) if saved else clusters):
             settings = dataclasses.replace(settings, sampler=defaults.JUMPING)
         if saved:
@@ -160,6 +160,13 @@ def fit(
     return run.history
 
 
+def _clusters_for(sampler: object, model: Model, data: Dataset) -> Clusters | None:
+    """A conditional likelihood has use for clusters only if its chains can jump between them."""
+    if isinstance(sampler, Conditional) and defaults.uses_jumps(sampler):
+        return find_clusters(model, data, sampler.free_units(model))
+    return None if isinstance(sampler, Conditional | Discriminative) else find_clusters(model, data)
+
+
 def _conclude(run: Run, clusters: Clusters | None, **options: Any) -> None:
     """Weigh the modes afresh if the chains did not, and warn of a model that is plainly poor."""
     trainer, history = run.trainer, run.history
@@ -186,7 +193,7 @@ def _initialise(
     model: Model, data: Dataset, settings: Settings, clusters: Clusters | None, rng: np.random.Generator
 ) -> None:
     """Only a method that can weigh the modes starts with them: other chains would never leave one."""
-    units = cluster_start.code_units(model) if clusters else np.zeros(0)
+    units = cluster_start.code_units(model, clusters.layer) if clusters else np.zeros(0)
     can_weigh = defaults.uses_jumps(settings.sampler) or isinstance(settings.sampler, Exact)
     starts_with_modes = can_weigh and units.size > 0
     start.initialise(model, data, settings.sparsity, rng, may_bend=not starts_with_modes)

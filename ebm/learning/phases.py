@@ -93,8 +93,11 @@ class Phases:
         )
         self._shares = np.zeros(room)
         self.jumps = method.sampler if self.is_persistent and isinstance(method.sampler, ModeJumps) else None
+        """Persistent chains jump between steps, which lets the steps themselves be fused."""
         self.sampler = self.jumps.sampler if self.jumps else method.sampler
-        self.limit = StepLimit(self.negative, self.columns, stream(seed, PROBES)) if self.jumps else None
+        self.limit = None
+        if isinstance(method.sampler, ModeJumps):
+            self.limit = StepLimit(self.negative, self.columns, stream(seed, PROBES))
         self.fused = None
         if isinstance(device, Cpu) and self._can_fuse():
             self.fused = FusedSteps(
@@ -125,13 +128,14 @@ class Phases:
         if self.is_persistent and not self.is_started:
             self._start_chains(rows[:size])
         self.is_started = True
-        if not (self.jumps and self.limit):
+        if self.limit is None:
             self._take_steps(rows, rates)
             return
-        n_steps = max(1, self.jumps.sweeps_per_jump // self.method.k)
+        n_steps = max(1, self.jumps.sweeps_per_jump // self.method.k) if self.jumps else 1
         for first in range(0, len(rates), n_steps):
             some, own = rows[first * size : (first + n_steps) * size], rates[first : first + n_steps]
-            self.jumps.jump_if_due(self.negative, np.ones(1), self.method.k * len(own), examples=some)
+            if self.jumps:
+                self.jumps.jump_if_due(self.negative, np.ones(1), self.method.k * len(own), examples=some)
             with self.limit.steps(own, some) as limited:
                 self._take_steps(some, limited)
 

@@ -10,6 +10,7 @@ import numpy as np
 from ebm.graph.checks import Array, non_negative
 from ebm.graph.model import Model
 from ebm.samplers.contrastive import CD
+from ebm.samplers.jumps import ModeJumps
 from ebm.samplers.local import Gibbs, Metropolis
 
 
@@ -36,8 +37,14 @@ class Conditional(CD):
         super().__post_init__()
         if isinstance(self.given, str) or not isinstance(self.given, Iterable):
             raise TypeError(f"given must be a group or a list of labels, not {self.given!r}")
-        if not isinstance(self.sampler, Gibbs | Metropolis):
-            raise TypeError(f"Conditional runs ebm.Gibbs() or ebm.Metropolis(), not {self.sampler!r}")
+        local = self.sampler
+        if isinstance(local, ModeJumps) and not self.skip_missing:
+            local = local.sampler
+        if not isinstance(local, Gibbs | Metropolis):
+            raise TypeError(
+                "Conditional runs ebm.Gibbs() or ebm.Metropolis(), and without skip_missing "
+                f"ebm.ModeJumps() around either; not {self.sampler!r}"
+            )
         object.__setattr__(self, "given", tuple(self.given))
 
     def free_units(self, model: Model) -> Array:

@@ -67,7 +67,8 @@ def dense_visitor(variant: Variant) -> Function:
                 weights = load(wiring.weight, (row + lane) * wiring.pitch + row, across)
                 store(sums, 0, load(sums, 0, across) + weights * change)
                 spread_row(wiring, site, row + lane, change)
-                states = where(across == lane, states + change, states)
+                # The old value may be a mean, to which adding the change would leave a rounding error.
+                states = where(across == lane, cast(1 if change > 0 else low, dtype), states)
                 undecided &= -2 << lane
             store(site.state, site.offset + row, states)
 
