@@ -58,7 +58,12 @@ def default_sampler(model: Model) -> PCD:
 
 
 def default_optimizer(sampler: object) -> Adam:
-    """Momentum and lagging chains swing each other up, so only formulas get it."""
+    """Momentum and lagging chains swing each other up, so only formulas get it.
+
+    When chains flock to a rare mode its gradient leaps, and a long memory would let its steps leap too.
+    """
+    if uses_jumps(sampler):
+        return Adam(momentum=0.0, memory=0.95, epsilon=1e-3)
     return Adam(momentum=0.0 if isinstance(sampler, Contrastive) else 0.9, epsilon=1e-3)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import math
 import warnings
 from collections.abc import Callable, Iterator
@@ -94,12 +93,14 @@ def fit(
     """
     watch = Stopwatch()
     require_model(model)
-    is_default = sampler is None
-    sampler = defaults.default_sampler(model) if sampler is None else sampler
     sampler = PCD(sampler=sampler) if hasattr(sampler, "advance") else sampler
-    optimizer = defaults.default_optimizer(sampler) if optimizer is None else optimizer
     batch_size = DEFAULT_BATCH if batch_size is None else batch_size
-    settings = Settings(sampler, batch_size, optimizer, weight_decay, sparsity, sparsity_cost, centre)
+
+    def settings_for(method: Any) -> Settings:
+        own = defaults.default_optimizer(method) if optimizer is None else optimizer
+        return Settings(method, batch_size, own, weight_decay, sparsity, sparsity_cost, centre)
+
+    settings = settings_for(defaults.default_sampler(model) if sampler is None else sampler)
     shape, place = as_schedule(schedule), open_device(device, n_threads)
     if not (callback is None or callable(callback)):
         raise TypeError(f"callback must be a function, not {callback!r}")
@@ -122,8 +123,8 @@ def fit(
         epochs = whole_number("epochs", epochs)
         saved = checkpoint.read(model) if checkpoint else None
         clusters = _clusters_for(sampler, model, rows)
-        if is_default and (was_jumping(saved) if saved else clusters):
-            settings = dataclasses.replace(settings, sampler=defaults.JUMPING)
+        if sampler is None and (was_jumping(saved) if saved else clusters):
+            settings = settings_for(defaults.JUMPING)
         if saved:
             require_same_run(saved, identity(settings, rows, shuffle), seed)
         if learning_rate is None:

@@ -56,7 +56,9 @@ class StepLimit:
             return
         before = self._load_probes(rows, number).energies()
         yield rates
-        measured = float(np.std(self.probes.energies() - before) / rates.sum())
+        changes = self.probes.energies() - before
+        # Adam moves a rare cluster as fast as a common one, which the standard deviation would hide.
+        measured = float(max(changes.std(), np.ptp(changes) / 4) / rates.sum())
         memory["nats_per_rate"] = 0.8 * memory.get("nats_per_rate", measured) + 0.2 * measured
 
     def _load_probes(self, rows: Array, number: int) -> Chains:

@@ -17,7 +17,8 @@ from ebm.samplers.local import Gibbs
 from ebm.samplers.marginal import Marginal, split
 from ebm.samplers.protocol import Sampler, require_sampler
 
-N_SCOUTS, FIRST_SCOUT_STEPS = 32, 8
+N_SCOUTS, N_HEAVIEST, SCOUT_LIFE = 48, 32, 4
+"""A scout lives for this many jumps."""
 N_EXAMPLES, N_PARTNERS = 64, 64
 """How many of the examples, and of the chains that stay, a proposal is built from."""
 MOST_REFUSED = 30
@@ -84,7 +85,8 @@ def _jump(chains: Chains, betas: Array, examples: Array | None, number: int) -> 
     origin = chains.memory.setdefault("origin", states[0].copy())
     marginal = Marginal(model, _layers[chains], beta, origin, chains.plan.precision.real)
     near = [] if examples is None else [_fields_near(marginal, examples)]
-    near.append(_scouts(chains, marginal, near[0] if near else None, number))
+    scouts = _scouts(chains, marginal, near[0] if near else None, number)
+    near += [scouts, _heaviest(chains, marginal, scouts)]
 
     # No part of a proposal may depend on a chain that it moves.
     is_odd = np.arange(chains.n_chains) % 2 == 1
@@ -140,16 +142,13 @@ def _fields_near(marginal: Marginal, states: Array) -> Array:
 
 
 def _scouts(chains: Chains, marginal: Marginal, examples: Array | None, number: int) -> Array:
-    """Start one scout afresh, at an example or at random by turns, and take a mean-field step with all."""
+    """Start the oldest scouts afresh, and take a mean-field step with all of them."""
     scouts, n_steps = chains.memory.get("scouts"), 1
     if scouts is None:
-        scouts, n_steps = _random_fields(marginal, N_SCOUTS, chains.rng), FIRST_SCOUT_STEPS
-        if examples is not None:
-            scouts[1::2] = np.resize(examples, scouts[1::2].shape)
-    elif examples is not None and number % 2:
-        scouts[number % N_SCOUTS] = examples[chains.rng.integers(len(examples))]
+        scouts, n_steps = _starts(marginal, examples, N_SCOUTS, chains.rng), SCOUT_LIFE
     else:
-        scouts[number % N_SCOUTS] = _random_fields(marginal, 1, chains.rng)
+        oldest = slice(number % SCOUT_LIFE, None, SCOUT_LIFE)
+        scouts[oldest] = _starts(marginal, examples, N_SCOUTS // SCOUT_LIFE, chains.rng)
 
     kept, summed, beta = marginal.kept, marginal.summed, marginal.beta
     for _ in range(n_steps):
@@ -165,13 +164,32 @@ def _scouts(chains: Chains, marginal: Marginal, examples: Array | None, number: 
     return scouts
 
 
-def _random_fields(marginal: Marginal, count: int, rng: np.random.Generator) -> Array:
-    """Fields that set anything from none to all of the discrete features high, and others at the origin."""
+def _heaviest(chains: Chains, marginal: Marginal, scouts: Array) -> Array:
+    """Scouts picked by the weight of their modes, so that chains flock to one that has grown unseen."""
+    kept, beta, rng = marginal.kept, marginal.beta, chains.rng
+    if chains.clamp is not None:
+        return scouts[:0]
+    x = kept.features(kept.draw(scouts, beta, rng))
+    log_chances = np.einsum("ri,ri->r", x, scouts) - kept.log_normalisers(scouts, beta).sum(axis=1)
+    log_weights = marginal.log_weights(x, marginal.summed_fields(x)) - log_chances
+    return scouts[(log_weights + rng.gumbel(size=(N_HEAVIEST, len(scouts)))).argmax(axis=1)]
+
+
+def _starts(marginal: Marginal, examples: Array | None, count: int, rng: np.random.Generator) -> Array:
+    """Fields that set anything from none to all of the discrete features high, and others at the origin.
+
+    Most of them keep a part of an example, since stray modes tend to lie between those of the data.
+    """
     fields = np.zeros((count, marginal.kept.columns.size), marginal.dtype)
     share = np.sin(rng.uniform(0, np.pi / 2, (count, 1))) ** 2
     for group, _, columns in marginal.kept.members:
         if group.units.values:
             fields[:, columns] = np.where(rng.random((count, group.columns.size)) < share, 4.0, -4.0)
+    if examples is not None:
+        first, second = examples[rng.integers(len(examples), size=(2, count))]
+        others = np.where(np.arange(count)[:, None] % 2, second, fields)
+        is_changed = rng.random(fields.shape) < rng.random((count, 1))
+        fields[1:] = np.where(is_changed, others, first)[1:]
     return fields
 
 
