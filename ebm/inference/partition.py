@@ -16,8 +16,8 @@ from ebm.graph.states import as_clamp
 from ebm.graph.terms import Couplings
 from ebm.inference import centring, exact
 from ebm.inference.ais.batches import anneal
-from ebm.inference.ais.rounds import TRUSTED_SWEEPS
 from ebm.inference.ais.run import Setup
+from ebm.inference.ais.stratum import TRUSTED_SWEEPS
 from ebm.inference.arguments import require_distribution, require_model
 from ebm.inference.estimate import ConvergenceWarning, Estimate
 from ebm.kernels.device import Device, open_device

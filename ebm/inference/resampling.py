@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ebm.graph.checks import Array
-from ebm.inference.ais.rounds import Stratum
+from ebm.inference.ais.stratum import Stratum
 
 
 class Ancestry(NamedTuple):

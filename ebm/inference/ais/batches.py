@@ -7,10 +7,11 @@ import math
 import numpy as np
 
 from ebm.graph.checks import Array
+from ebm.inference.ais.cells import AGREED, PLAIN, Cells, Census
 from ebm.inference.ais.path import Walk
-from ebm.inference.ais.rounds import TRUSTED_SWEEPS, Annealer
+from ebm.inference.ais.rounds import Annealer
 from ebm.inference.ais.run import Setup
-from ebm.inference.ais.strata import AGREED, PLAIN, Cells, Census
+from ebm.inference.ais.stratum import TRUSTED_SWEEPS
 from ebm.inference.estimate import Estimate
 from ebm.inference.modes.search import MOST_NEIGHBOURS, Modes, ModeSearch
 

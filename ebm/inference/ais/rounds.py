@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import math
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from ebm.graph.checks import Array
+from ebm.inference.ais.cells import AGREED, EVEN, PLAIN, SLIGHT, Cells, Census
 from ebm.inference.ais.run import FIRST_SWEEPS, REVERSE_SHARE, OutOfTime, Run, Setup
-from ebm.inference.ais.strata import AGREED, EVEN, PLAIN, Cells, Census
+from ebm.inference.ais.stratum import LONG_ENOUGH, TRUSTED_SWEEPS, Stratum, shares_of
 from ebm.inference.ais.weights import LogMean, shortfall
 from ebm.inference.estimate import Estimate
 from ebm.inference.exact.snapshot import finite_or_zero, log_sum_exp
@@ -20,46 +20,12 @@ from ebm.inference.modes.search import HEAVY, Modes, ModeSearch, squared_distanc
 
 MAX_GROWTH = 8
 PILOT_SWEEPS, PILOT_CHAINS = 64, 32
-TRUSTED_SWEEPS = 512
-"""A shorter run can be even only because no chain has had time to find a narrow mode."""
-LONG_ENOUGH = 1.1
-"""A variance of the log weights that leaves a third of the chains effective."""
 ROUNDING = 1e-3
 PILOT_SHARE = 0.1
 FEWEST_MODES, MOST_MODES = 12, 300
 """So many modes get a pilot however weak their bounds are, and so many if they are heavy."""
-SLIGHT, LARGE = 0.02, 0.05
-"""Strata with the first share of Z between them need not settle. One with the second gets all chains."""
-
-
-class Stratum(NamedTuple):
-    """The cells that one run weighs. Arrays begin with an axis of rows."""
-
-    run: Run
-    kept: Array
-    """Which of its chains ended in them."""
-    log_weights: Array
-    log_z: LogMean
-
-    @classmethod
-    def of(cls, run: Run, kept: Array) -> Stratum:
-        log_weights = np.where(kept, run.walk.counted, -np.inf)
-        return cls(run, kept, log_weights, LogMean.of(log_weights))
-
-    @property
-    def unevenness(self) -> float:
-        """About the variance of the log weights."""
-        return float(np.log(np.maximum(self.kept.sum(axis=1), 1) / np.maximum(self.log_z.ess, 1)).mean())
-
-    @property
-    def relative_error(self) -> Array:
-        """A region with the weight of one chain may well have been seen by none, which sets a floor."""
-        return np.hypot(self.log_z.stderr, 1 / self.kept.size)
-
-    @property
-    def is_long(self) -> bool:
-        is_even = self.unevenness <= LONG_ENOUGH and self.log_z.ess.min() > 1
-        return self.run.n_sweeps >= TRUSTED_SWEEPS and bool(is_even)
+LARGE = 0.05
+"""A stratum with this share of Z gets all chains."""
 
 
 class Annealer:
@@ -94,6 +60,8 @@ class Annealer:
             while plain.n_sweeps < TRUSTED_SWEEPS and (growth := self._affordable([plain])) >= 1.5:
                 plain.adapt()
                 plain.forward(int(plain.n_sweeps * min(growth, MAX_GROWTH)))
+            if plain.n_sweeps >= TRUSTED_SWEEPS and self.strata()[PLAIN].unevenness > LONG_ENOUGH:
+                plain.try_anchor()
 
     def add_modes(self, search: ModeSearch, modes: Modes, most_sweeps: int = TRUSTED_SWEEPS) -> None:
         """Give a pilot to each mode that may matter, and keep the runs that find any weight."""
@@ -138,7 +106,7 @@ class Annealer:
         """Weigh the modes by one round of `n_sweeps` at most, and check nothing."""
         self._assign()
         strata = self.strata()
-        for stratum, share in zip(strata, _shares(strata).mean(axis=1), strict=True):
+        for stratum, share in zip(strata, shares_of(strata).mean(axis=1), strict=True):
             if stratum.run is not self.plain:
                 is_short = stratum.unevenness > LONG_ENOUGH and share > LARGE
                 stratum.run.adapt()
@@ -166,7 +134,7 @@ class Annealer:
         with contextlib.suppress(OutOfTime):
             while True:
                 self._assign()
-                is_last = not self._renew(doubted or [s for s in self._mattering() if not s.is_long])
+                is_last = not self._renew(doubted or self._short())
                 doubted, is_long = [], all(stratum.is_long for stratum in self._mattering())
                 if is_long:
                     self._pool(tolerance, least_ess)
@@ -179,11 +147,9 @@ class Annealer:
         return self._total(self.strata()).at_least(self.bound)
 
     def strata(self) -> list[Stratum]:
-        if len(self.runs) == 1:
-            return [Stratum.of(self.plain, np.ones(self.plain.walk.allowed.shape, dtype=bool))]
-        owning = [(number, self.runs[number]) for number in np.unique(self.owners)]
+        """The plain run's, though it may be empty, and those of the other runs that own any cell."""
         return [
-            Stratum.of(run, self.owners[self.cells.of(run.walk.states[0])][None] == n) for n, run in owning
+            Stratum.of(self.runs[n], self.cells, self.owners == n) for n in np.union1d(PLAIN, self.owners)
         ]
 
     def is_hopeless(self) -> bool:
@@ -197,12 +163,25 @@ class Annealer:
         """Whether the plain path, which tempering would take too, has been shown to miss much weight."""
         return len(self.runs) > 1 and self._census().missed(np.full(len(self.cells), PLAIN)) > LARGE
 
+    def _whole(self, run: Run) -> Stratum:
+        return Stratum.of(run, self.cells, np.ones(1, dtype=bool))
+
+    def _short(self) -> list[Stratum]:
+        """The strata to lengthen. Where the plain run finds about as much as all, it goes first."""
+        short, plain = [s for s in self._mattering() if not s.is_long], self._whole(self.plain)
+        is_close = (plain.log_z.value > self._total(self.strata()).value - HEAVY / 2).all()
+        is_cheap = all(MAX_GROWTH**2 * s.run.n_sweeps > self.plain.n_sweeps for s in short)
+        is_needed = any(s.run.is_plain or s.is_growing or s.unevenness > LONG_ENOUGH for s in short)
+        return [plain] if is_close and is_cheap and is_needed and not plain.is_long else short
+
     def _census(self) -> Census:
         return Census.of([run.walk for run in self.runs], self.cells)
 
     def _assign(self) -> None:
         if len(self.runs) > 1:
-            self.owners = self._census().owners()
+            self.owners = self._census().owners(
+                np.array([not self._whole(run).is_growing for run in self.runs])
+            )
 
     def _missed(self) -> float:
         return self._census().missed(self.owners) if len(self.runs) > 1 else 0.0
@@ -215,7 +194,7 @@ class Annealer:
         strata = self.strata()
         if len(strata) == 1:
             return strata
-        hopes = np.array([s.log_z.value[0] + shortfall(s.log_weights) for s in strata])
+        hopes = np.array([stratum.hope for stratum in strata])
         shares = np.exp(np.minimum(hopes - finite_or_zero(self._total(strata).value), 0))
         order = shares.argsort()
         return [strata[number] for number in order[shares[order].cumsum() > SLIGHT]] or strata
@@ -241,16 +220,15 @@ class Annealer:
             # While a mode's run is not even, the plain one may prove the better.
             growths.setdefault(self.plain, 2.0)
         strata = self.strata()
-        shares = dict(zip([s.run for s in strata], _shares(strata).mean(axis=1), strict=True))
+        shares = dict(zip([s.run for s in strata], shares_of(strata).mean(axis=1), strict=True))
+        is_shared = len(shares) > 1
         affordable = self._affordable(list(growths))
         if affordable < 1.5:
             return False
         for run in shares | growths:
             if run in growths:
                 run.adapt()
-                if run.n_sweeps >= TRUSTED_SWEEPS:
-                    run.try_anchor()
-            if run in growths or len(shares) > 1 or run is not self.plain:
+            if run in growths or (is_shared and shares[run] > SLIGHT / len(shares)):
                 n_sweeps = math.ceil(run.n_sweeps * min(growths.get(run, 1), max(affordable, 1)))
                 run.forward(n_sweeps, None if run is self.plain else self._chains(shares[run]))
         return all(growth < affordable for growth in growths.values())
@@ -258,13 +236,11 @@ class Annealer:
     def _pool(self, tolerance: float, least_ess: float) -> None:
         while True:
             strata = self.strata()
-            shares = _shares(strata)
+            shares = shares_of(strata)
             variances = ((shares * [s.log_z.stderr for s in strata]) ** 2).mean(axis=1)
             if variances.sum() > tolerance**2:
                 run = strata[int(variances.argmax())].run
-            elif (
-                strata[0].run is self.plain and strata[0].log_z.ess.mean() < least_ess * shares[0].mean() ** 2
-            ):
+            elif strata[PLAIN].log_z.ess.mean() < least_ess * shares[PLAIN].mean() ** 2:
                 run = self.plain
             else:
                 return
@@ -273,7 +249,7 @@ class Annealer:
             run.repeat()
 
     def _total(self, strata: list[Stratum]) -> Estimate:
-        shares, (values, _, ess) = _shares(strata), np.array([s.log_z for s in strata]).swapaxes(0, 1)
+        shares, (values, _, ess) = shares_of(strata), np.array([s.log_z for s in strata]).swapaxes(0, 1)
         spread = (shares**2 / np.maximum(ess, 1)).sum(axis=0)
         total_ess = np.divide(1, spread, out=np.zeros(spread.shape), where=spread > 0)
         stderr = np.sqrt(((shares * [s.relative_error for s in strata]) ** 2).sum(axis=0))
@@ -282,7 +258,7 @@ class Annealer:
     def _cross_checked(self) -> Estimate:
         """Run back from the final states, resampled, and widen the error bar to cover the difference."""
         strata = self.strata()
-        estimate, shares = self._total(strata), _shares(strata)
+        estimate, shares = self._total(strata), shares_of(strata)
         if not (found := estimate.value > -np.inf).any():
             return estimate
         backs = [
@@ -306,9 +282,3 @@ class Annealer:
 
 def _log_z(run: Run) -> float:
     return float(LogMean.of(run.walk.counted).value[0])
-
-
-def _shares(strata: list[Stratum]) -> Array:
-    """Each stratum's share of Z: (n_strata, n_rows)."""
-    values = np.array([stratum.log_z.value for stratum in strata])
-    return np.exp(values - finite_or_zero(log_sum_exp(values)))

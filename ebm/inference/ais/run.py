@@ -79,9 +79,10 @@ class Run:
         penalty = FIRST_PENALTY + math.log1p(n_scopes) + setup.field
         self.path = self._path(np.zeros(model.n_features) if anchor is None else anchor, penalty)
         self.schedule = Schedule.first(setup.field if anchor is None else 0.0)
-        self.fewest_levels = FEWEST_LEVELS if anchor is None else LEVELS_FROM_MODE
-        self.may_anchor = anchor is None
+        self.is_plain = anchor is None
         self.n_sweeps = 0
+        self.shorter: Walk | None = None
+        """The last round that was shorter than the latest."""
         self.seconds = 0.0
         """What the latest round took."""
 
@@ -89,10 +90,14 @@ class Run:
         """Replace the walk by a new one."""
         setup, began = self.setup, self.setup.watch.seconds
         n_chains = n_chains or setup.n_chains
-        schedule = self.schedule.resized(n_sweeps, setup.model.n_units, self.fewest_levels)
+        fewest_levels = FEWEST_LEVELS if self.is_plain else LEVELS_FROM_MODE
+        schedule = self.schedule.resized(n_sweeps, setup.model.n_units, fewest_levels)
         tick = self._tick("forward", n_sweeps, n_chains)
-        self.walk = self.path.forward(schedule, n_chains, next(setup.seeds), tick)
-        self.schedule, self.n_sweeps, self.seconds = schedule, n_sweeps, setup.watch.seconds - began
+        walk = self.path.forward(schedule, n_chains, next(setup.seeds), tick)
+        if 0 < self.n_sweeps < n_sweeps:
+            self.shorter = self.walk
+        self.walk, self.schedule, self.n_sweeps = walk, schedule, n_sweeps
+        self.seconds = setup.watch.seconds - began
 
     def repeat(self) -> None:
         """Add more chains to the walk."""
@@ -124,9 +129,6 @@ class Run:
 
     def try_anchor(self) -> bool:
         """If the weights are uneven, race a start that resembles the final states. Says whether it ran."""
-        if not self.may_anchor:
-            return False
-        self.may_anchor = False
         anchor = self._anchor(self.walk.states.reshape(-1, self.setup.model.n_units))
         if self.walk.variances.sum() < UNEVEN_VARIANCE or not anchor.any():
             return False

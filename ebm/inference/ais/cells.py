@@ -24,6 +24,8 @@ EVEN = 0.25
 """Below this share of effective chains, the weights cannot tell their own variance."""
 AGREED = 3.0
 """In standard errors."""
+SLIGHT = 0.02
+"""A share of Z that the error bar of any run covers."""
 LEAST_VARIANCE = 0.01
 """A unit that a mode holds fixed counts as having this variance, when a state's distance is measured."""
 SPREADS, SLACK = 4.0, 10.0
@@ -109,14 +111,19 @@ class Census(NamedTuple):
     def is_refuted(self) -> Array:
         return self.weights + AGREED * self.errors < self.least.max(axis=0)
 
-    def owners(self) -> Array:
-        """The run that is to weigh each cell: the most precise even one, else the plain one if it can."""
+    def owners(self, is_steady: Array) -> Array:
+        """The run that is to weigh each cell: the most precise even one, else the plain one if it can.
+
+        A run that is not steady finds more the longer it is, so that its evenness proves nothing.
+        """
         is_refuted, cells = self.is_refuted, np.arange(self.weights.shape[1])
-        owners = np.where(is_refuted[PLAIN], self.least.argmax(axis=0), PLAIN)
+        most = self.weights.max(axis=0)
+        is_missed = is_refuted[PLAIN] | ((self.weights[PLAIN] < most / 10) & (most > SLIGHT * most.sum()))
+        owners = np.where(is_missed, self.least.argmax(axis=0), PLAIN)
         # Cells that are each too light for the plain run to miss can add up to much.
         if self.least.max(axis=0).sum() > self.weights[PLAIN].sum() + AGREED * self._error_of_sum(PLAIN):
             owners = np.where(self.ess[PLAIN] == 0, self.least.argmax(axis=0), owners)
-        errors = np.where(self.is_even & ~is_refuted, self.errors, np.inf)
+        errors = np.where(self.is_even & is_steady[:, None] & ~is_refuted, self.errors, np.inf)
         precise = np.where(errors.min(axis=0) < np.inf, errors.argmin(axis=0), owners)
         if (
             self.weights[PLAIN].sum() - 2 * self._error_of_sum(PLAIN)

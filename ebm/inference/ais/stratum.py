@@ -1,0 +1,76 @@
+"""The part of Z that one run weighs, and whether the run was long enough for it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ebm.graph.checks import Array
+from ebm.inference.ais.cells import AGREED, Cells
+from ebm.inference.ais.path import Walk
+from ebm.inference.ais.run import Run
+from ebm.inference.ais.weights import LogMean, shortfall
+from ebm.inference.exact.snapshot import finite_or_zero, log_sum_exp
+
+TRUSTED_SWEEPS = 512
+"""A shorter run can be even only because no chain has had time to find a narrow mode."""
+LONG_ENOUGH = 1.1
+"""A variance of the log weights that leaves a third of the chains effective."""
+
+
+class Stratum(NamedTuple):
+    """The cells that one run owns. Arrays begin with an axis of rows."""
+
+    run: Run
+    kept: Array
+    """Which of its chains ended in them."""
+    log_weights: Array
+    log_z: LogMean
+    is_growing: bool
+    """Whether a shorter round found clearly less, as it does where chains leave a mode slowly."""
+
+    @classmethod
+    def of(cls, run: Run, cells: Cells, is_owned: Array) -> Stratum:
+        def keep(walk: Walk) -> Array:
+            if is_owned.all():
+                return np.ones(walk.allowed.shape, dtype=bool)
+            return is_owned[cells.of(walk.states[0])][None]
+
+        kept, is_growing = keep(run.walk), False
+        log_weights = np.where(kept, run.walk.counted, -np.inf)
+        log_z = LogMean.of(log_weights)
+        if run.shorter is not None and not run.is_plain:
+            before = LogMean.of(np.where(keep(run.shorter), run.shorter.counted, -np.inf))
+            noise = np.hypot(log_z.stderr, np.hypot(before.stderr, 1 / run.shorter.allowed.size))
+            is_growing = bool((log_z.value > before.value + AGREED * noise).any())
+        return cls(run, kept, log_weights, log_z, is_growing)
+
+    @property
+    def unevenness(self) -> float:
+        """About the variance of the log weights."""
+        return float(np.log(np.maximum(self.kept.sum(axis=1), 1) / np.maximum(self.log_z.ess, 1)).mean())
+
+    @property
+    def relative_error(self) -> Array:
+        """A region with the weight of one chain may well have been seen by none, which sets a floor."""
+        return np.hypot(self.log_z.stderr, 1 / self.kept.size)
+
+    @property
+    def is_long(self) -> bool:
+        is_even = self.unevenness <= LONG_ENOUGH and self.log_z.ess.min() > 1
+        return self.run.n_sweeps >= TRUSTED_SWEEPS and bool(is_even) and not self.is_growing
+
+    @property
+    def hope(self) -> float:
+        """How high a longer round might put the log weight: an uneven run may rise as much again."""
+        rise, whole = 0.0, LogMean.of(self.run.walk.counted)
+        if self.run.shorter is not None and np.log(self.kept.size) > np.log1p(whole.ess[0]) + LONG_ENOUGH:
+            rise = float(finite_or_zero(whole.value)[0] - LogMean.of(self.run.shorter.counted).value[0])
+        return float(self.log_z.value[0]) + max(shortfall(self.log_weights), min(rise, 1e9))
+
+
+def shares_of(strata: list[Stratum]) -> Array:
+    """Each stratum's share of Z: (n_strata, n_rows)."""
+    values = np.array([stratum.log_z.value for stratum in strata])
+    return np.exp(values - finite_or_zero(log_sum_exp(values)))
