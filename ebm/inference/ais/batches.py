@@ -7,12 +7,14 @@ import math
 import numpy as np
 
 from ebm.graph.checks import Array
-from ebm.inference.ais.cells import AGREED, PLAIN, Cells, Census
+from ebm.inference.ais.cells import AGREED, EVEN, PLAIN, Cells, Census
 from ebm.inference.ais.path import Walk
 from ebm.inference.ais.rounds import Annealer
 from ebm.inference.ais.run import Setup
 from ebm.inference.ais.stratum import TRUSTED_SWEEPS
+from ebm.inference.ais.weights import LogMean
 from ebm.inference.estimate import Estimate
+from ebm.inference.exact.snapshot import finite_or_zero
 from ebm.inference.modes.search import MOST_NEIGHBOURS, Modes, ModeSearch
 
 FEW_ROWS = 8
@@ -20,6 +22,8 @@ FEW_ROWS = 8
 UNSEEN_SHARE = 0.03
 """A mode that none of a row's chains reached is weighed if its bound gives it this share of Z."""
 CHAINS_ALONE = 64
+MOST_ALONE_IF_FIXED = 32
+"""With a fixed length, and so no time limit, any further rows are only raised to their bounds."""
 SWEEPS_PER_START = 64
 """With a fixed length, the search gets one start for so many sweeps of single chains."""
 SHARE_ALONE = 0.6
@@ -45,6 +49,9 @@ def anneal(setup: Setup, n_sweeps: int | None, tolerance: float, examples: Array
             search.bound(modes),
             _is_covered(search, modes, walk, row, UNSEEN_SHARE),
         )
+    if n_sweeps is not None:
+        deficits = np.where(is_covered, -np.inf, bounds - finite_or_zero(LogMean.of(walk.counted).value))
+        is_covered[np.argsort(-deficits)[MOST_ALONE_IF_FIXED:]] = True
     share = SHARE_ALONE if is_covered.any() else 1.0
     pieces = _one_by_one(setup, np.flatnonzero(~is_covered), share, n_sweeps, tolerance, examples)
     if is_covered.any():
@@ -61,7 +68,9 @@ def surveyed(setup: Setup, n_sweeps: int | None = None, examples: Array | None =
     search = _search(setup, n_sweeps)
     [modes] = search.find(examples, _heaviest_first(annealer.plain.walk))
     annealer.bound = search.bound(modes)
-    if n_sweeps is None or not _is_covered(search, modes, annealer.plain.walk, 0, 0.0):
+    walk = annealer.plain.walk
+    is_even = LogMean.of(walk.counted).ess[0] >= EVEN * setup.n_chains
+    if n_sweeps is None or not is_even or not _is_covered(search, modes, walk, 0, 0.0):
         annealer.add_modes(search, modes, min(n_sweeps or TRUSTED_SWEEPS, TRUSTED_SWEEPS))
     return annealer
 

@@ -38,6 +38,8 @@ class Annealer:
         self.owners = np.array([PLAIN])
         self.bound = -math.inf
         self.may_miss_modes = False
+        self.left_out = 0.0
+        """The share of Z that the modes without a run may have."""
 
     def run_plain(self, n_sweeps: int, examples: Array | None) -> None:
         """Spend `n_sweeps` per chain on the plain run, pilots included.
@@ -73,9 +75,11 @@ class Annealer:
                     break
                 if not self._is_within_a_run(means, log_weight if search.gives_bounds else -math.inf):
                     log_z = max(log_z, self._pilot(means, fields, log_z, most_sweeps))
-                untried[number] = False
-        left_out = np.logaddexp.reduce(modes.log_weights[untried], initial=-np.inf)
-        self.may_miss_modes = not search.is_complete or left_out > log_z + math.log(SLIGHT)
+                untried[number] = log_weight < log_z - HEAVY
+        if search.gives_bounds and untried.any():
+            shares = np.exp(modes.log_weights - np.logaddexp.reduce([log_z, *modes.log_weights[~untried]]))
+            self.left_out = float(shares[untried].sum())
+        self.may_miss_modes = not search.is_complete or self.left_out > LARGE
 
     def _is_within_a_run(self, means: Array, bound: float) -> bool:
         """Whether the run from the nearest mode spreads to this one, and finds its weight there."""
@@ -230,7 +234,7 @@ class Annealer:
                 run.adapt()
             if run in growths or (is_shared and shares[run] > SLIGHT / len(shares)):
                 n_sweeps = math.ceil(run.n_sweeps * min(growths.get(run, 1), max(affordable, 1)))
-                run.forward(n_sweeps, None if run is self.plain else self._chains(shares[run]))
+                run.forward(n_sweeps, None if run is self.plain else self._chains(shares.get(run, 0.0)))
         return all(growth < affordable for growth in growths.values())
 
     def _pool(self, tolerance: float, least_ess: float) -> None:
@@ -253,6 +257,9 @@ class Annealer:
         spread = (shares**2 / np.maximum(ess, 1)).sum(axis=0)
         total_ess = np.divide(1, spread, out=np.zeros(spread.shape), where=spread > 0)
         stderr = np.sqrt(((shares * [s.relative_error for s in strata]) ** 2).sum(axis=0))
+        if len(strata) > 1:
+            # What the plain run no longer answers for, a mode's run or the search may have cut off.
+            stderr = np.hypot(stderr, (1 - shares[PLAIN]) * (SLIGHT / 2 + self.left_out))
         return Estimate(log_sum_exp(values), stderr, "AIS", total_ess, converged=False)
 
     def _cross_checked(self) -> Estimate:

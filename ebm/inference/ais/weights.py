@@ -32,13 +32,16 @@ class LogMean(NamedTuple):
 def shortfall(log_weights: Array) -> float:
     """How far the log of the mean of these weights may fall short, because the largest were not drawn.
 
-    The log weights are taken to be normal, with the spread that their upper half shows.
+    The log weights are taken to be normal, with the spread that their upper half shows. That holds
+    only so far into the tail, so the result is one such spread at most.
     """
     seen = log_weights[log_weights > -np.inf]
     if not seen.size:
         return 0.0
     median, upper = np.quantile(seen - seen.max(), [0.5, 0.84])
-    return max(0.0, float(median + (upper - median) ** 2 / 2 - np.log(np.exp(seen - seen.max()).mean())))
+    spread = upper - median
+    gap = median + spread**2 / 2 - np.log(np.exp(seen - seen.max()).mean())
+    return float(np.clip(gap, 0, spread))
 
 
 def resample(log_weights: Array, n_picks: int, rng: np.random.Generator) -> Array:
