@@ -32,7 +32,7 @@ class Watch:
     def __init__(
         self, chains: Chains, n_rows: int, suspects: Sequence[int] = (), symmetry: Symmetry | None = None
     ) -> None:
-        self.chains, self.symmetry, model = chains, symmetry, chains.model
+        self.chains, model = chains, chains.model
         self.rows = np.union1d(np.arange(0, n_rows, -(-n_rows // MAX_ROWS)), suspects).astype(int)
         self.picks = np.arange(chains.n_chains).reshape(n_rows, -1)[self.rows, :MAX_CHAINS]
         free = np.flatnonzero(~chains.plan.clamped[model.unit_of])
@@ -44,16 +44,16 @@ class Watch:
         self.scales = feature_scales(model, chains.plan.beta)[columns]
         floors = np.array([NEGLIGIBLE if group.units.values else ROUNDING for group in model.groups.values()])
         self.floor = floors[model.group_of[self.units]]
-        self.reference = chains.states_of(range(1))[0]
+        self.symmetry = None if symmetry is None else symmetry.on(self.units)
+        self.reference = chains.states_of(range(1))[0, self.units]
         self.direction = np.zeros((len(self.picks), columns.size))
         self.n_looks = 0
 
     def look(self) -> None:
         chains = self.chains
-        states = chains.states[self.picks.ravel()]
+        values = chains.states[self.picks.ravel()][:, self.units]
         if self.symmetry is not None:
-            states = self.symmetry.aligned(states, self.reference)
-        values = states[:, self.units]
+            values = self.symmetry.aligned(values, self.reference)
         x = np.where(self.category < 0, values, values == self.category) / self.scales
         x = x.reshape(*self.picks.shape, -1)
         along = np.einsum("rcf,rf->rc", x, self.direction)

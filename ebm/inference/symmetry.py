@@ -40,6 +40,10 @@ class Symmetry(NamedTuple):
             return cls(colours) if _has_no_spin_field(model) else None
         return cls(colours) if _is_potts_symmetric(model, generators) else None
 
+    def on(self, units: Array) -> Symmetry:
+        """For states that list only these units."""
+        return Symmetry(self.colours._replace(lowest=self.colours.lowest[units]))
+
     def aligned(self, states: Array, reference: Array) -> Array:
         """Each state under the permutation that brings it nearest to the `reference` state."""
         from scipy.optimize import linear_sum_assignment

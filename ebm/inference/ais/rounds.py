@@ -36,6 +36,7 @@ class Annealer:
         self.runs = [self.plain]
         self.cells = Cells(setup.model, feature_scales(setup.model, setup.beta))
         self.owners = np.array([PLAIN])
+        self.renewed: set[Run] = set()
         self.bound = -math.inf
         self.may_miss_modes = False
         self.left_out = 0.0
@@ -183,9 +184,10 @@ class Annealer:
 
     def _assign(self) -> None:
         if len(self.runs) > 1:
-            self.owners = self._census().owners(
-                np.array([not self._whole(run).is_growing for run in self.runs])
-            )
+            # Until the plain run can take over its cells, a run that is still growing gets more time.
+            is_plain_long = self._whole(self.plain).is_long
+            is_steady = [not (is_plain_long and self._whole(run).is_growing) for run in self.runs]
+            self.owners = self._census().owners(np.array(is_steady))
 
     def _missed(self) -> float:
         return self._census().missed(self.owners) if len(self.runs) > 1 else 0.0
@@ -214,7 +216,7 @@ class Annealer:
     def _renew(self, short: list[Stratum]) -> bool:
         """Lengthen the `short` strata, and say whether time allowed that.
 
-        The other runs that weigh anything are done again, since the walks that won them their cells
+        The other runs that weigh anything are done once more, since the pilots that won them their cells
         would overstate those.
         """
         # The variance of the log weights falls about in proportion to the length.
@@ -225,14 +227,16 @@ class Annealer:
             growths.setdefault(self.plain, 2.0)
         strata = self.strata()
         shares = dict(zip([s.run for s in strata], shares_of(strata).mean(axis=1), strict=True))
-        is_shared = len(shares) > 1
         affordable = self._affordable(list(growths))
         if affordable < 1.5:
             return False
         for run in shares | growths:
             if run in growths:
                 run.adapt()
-            if run in growths or (is_shared and shares[run] > SLIGHT / len(shares)):
+            if run in growths or (
+                run not in self.renewed and len(shares) > 1 and shares[run] > SLIGHT / len(shares)
+            ):
+                self.renewed.add(run)
                 n_sweeps = math.ceil(run.n_sweeps * min(growths.get(run, 1), max(affordable, 1)))
                 run.forward(n_sweeps, None if run is self.plain else self._chains(shares.get(run, 0.0)))
         return all(growth < affordable for growth in growths.values())

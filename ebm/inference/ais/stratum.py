@@ -17,6 +17,8 @@ TRUSTED_SWEEPS = 512
 """A shorter run can be even only because no chain has had time to find a narrow mode."""
 LONG_ENOUGH = 1.1
 """A variance of the log weights that leaves a third of the chains effective."""
+PILOT_BIAS = 0.1
+"""What a short round may lack, in nats, without any slow process behind it."""
 
 
 class Stratum(NamedTuple):
@@ -43,7 +45,7 @@ class Stratum(NamedTuple):
         if run.shorter is not None and not run.is_plain:
             before = LogMean.of(np.where(keep(run.shorter), run.shorter.counted, -np.inf))
             noise = np.hypot(log_z.stderr, np.hypot(before.stderr, 1 / run.shorter.allowed.size))
-            is_growing = bool((log_z.value > before.value + AGREED * noise).any())
+            is_growing = bool((log_z.value > before.value + AGREED * noise + PILOT_BIAS).any())
         return cls(run, kept, log_weights, log_z, is_growing)
 
     @property
