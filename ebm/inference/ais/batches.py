@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ebm.graph.checks import Array
-from ebm.inference.ais.cells import AGREED, EVEN, PLAIN, Cells, Census
+from ebm.inference.ais.cells import AGREED, EVEN, LEAST_VARIANCE, PLAIN, Cells, Census
 from ebm.inference.ais.path import Walk
 from ebm.inference.ais.rounds import Annealer
 from ebm.inference.ais.run import Setup
@@ -127,7 +127,8 @@ def _is_covered(search: ModeSearch, modes: Modes, walk: Walk, row: int, unseen_s
         return True
     cells = Cells(search.model, search.scales)
     for means in modes.means:
-        cells.add(means)
+        # In its own variance each feature adds 1 at most. Correlations may double that, or flip a unit.
+        cells.add(means, 2 * means.size + 1 / LEAST_VARIANCE)
     census = Census.of([walk], cells, row)
     weights, errors = census.weights[PLAIN, ::2], census.errors[PLAIN, ::2]
     if not search.gives_bounds:

@@ -46,15 +46,16 @@ class Cells:
     def __len__(self) -> int:
         return max(1, 2 * len(self.centres))
 
-    def add(self, means: Array, states: Array | None = None) -> None:
-        """Add a mode, whose core holds `states`, or else what its mean field makes likely."""
-        if states is None:
-            # Given its variance, each feature adds 1 at most, and correlations may double that.
-            radius = 2.0 * means.size + 1 / LEAST_VARIANCE
-        else:
-            distances = self._deviations(self.model.features(states), means[None])
-            radius = distances.mean() + SPREADS * distances.std() + SLACK
+    def add(self, means: Array, radius: float = 0.0) -> None:
         self.centres, self.radii = np.vstack([self.centres, means]), np.append(self.radii, radius)
+
+    def widen(self, mode: int, states: Array) -> float:
+        """Let a mode's core hold those of the `states` that are nearest to it, and return their share."""
+        is_near = self.of(states) // 2 == mode
+        if is_near.any():
+            distances = self._deviations(self.model.features(states[is_near]), self.centres[[mode]])
+            self.radii[mode] = max(self.radii[mode], distances.mean() + SPREADS * distances.std() + SLACK)
+        return float(is_near.mean())
 
     def of(self, states: Array) -> Array:
         """The cell of each state."""
@@ -114,7 +115,7 @@ class Census(NamedTuple):
     def owners(self, is_steady: Array) -> Array:
         """The run that is to weigh each cell: the most precise even one, else the plain one if it can.
 
-        A run that is not steady finds more the longer it is, so that its evenness proves nothing.
+        A run that is not steady has chains that leave its mode slowly, so that its evenness proves nothing.
         """
         is_refuted, cells = self.is_refuted, np.arange(self.weights.shape[1])
         most = self.weights.max(axis=0)

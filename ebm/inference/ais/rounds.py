@@ -104,7 +104,8 @@ class Annealer:
             run.forward(most_sweeps, PILOT_CHAINS)
         if _log_z(run) + shortfall(run.walk.counted) > log_z - HEAVY:
             self.runs.append(run)
-            self.cells.add(means, run.walk.states[0])
+            self.cells.add(means)
+            self.cells.widen(len(self.runs) - 2, run.walk.states[0])
         return _log_z(run)
 
     def fixed(self, n_sweeps: int) -> Estimate:
@@ -140,6 +141,8 @@ class Annealer:
             while True:
                 self._assign()
                 is_last = not self._renew(doubted or self._short())
+                if self._leaks():
+                    self._assign()
                 doubted, is_long = [], all(stratum.is_long for stratum in self._mattering())
                 if is_long:
                     self._pool(tolerance, least_ess)
@@ -184,10 +187,16 @@ class Annealer:
 
     def _assign(self) -> None:
         if len(self.runs) > 1:
-            # Until the plain run can take over its cells, a run that is still growing gets more time.
-            is_plain_long = self._whole(self.plain).is_long
-            is_steady = [not (is_plain_long and self._whole(run).is_growing) for run in self.runs]
+            # Until the plain run can take over its cells, a run that is not steady gets more time.
+            is_steady, is_plain_long = [True], self._whole(self.plain).is_long
+            for mode, run in enumerate(self.runs[1:]):
+                is_isolated = self.cells.widen(mode, run.walk.states[0]) > 1 - SLIGHT
+                is_steady.append(not is_plain_long or (is_isolated and not self._whole(run).is_growing))
             self.owners = self._census().owners(np.array(is_steady))
+
+    def _leaks(self) -> bool:
+        """Whether the longer rounds have shown that a mode is not isolated."""
+        return any(stratum.leak > SLIGHT for stratum in self._mattering())
 
     def _missed(self) -> float:
         return self._census().missed(self.owners) if len(self.runs) > 1 else 0.0

@@ -17,6 +17,8 @@ TRUSTED_SWEEPS = 512
 """A shorter run can be even only because no chain has had time to find a narrow mode."""
 LONG_ENOUGH = 1.1
 """A variance of the log weights that leaves a third of the chains effective."""
+MOST_LEAK = 0.25
+"""Where more chains than this leave a mode, enough of them come back."""
 PILOT_BIAS = 0.1
 """What a short round may lack, in nats, without any slow process behind it."""
 
@@ -54,9 +56,18 @@ class Stratum(NamedTuple):
         return float(np.log(np.maximum(self.kept.sum(axis=1), 1) / np.maximum(self.log_z.ess, 1)).mean())
 
     @property
+    def leak(self) -> float:
+        """The share of a mode's chains that ended in cells which other runs own."""
+        return 0.0 if self.run.is_plain else 1 - float(self.kept.mean())
+
+    @property
     def relative_error(self) -> Array:
-        """A region with the weight of one chain may well have been seen by none, which sets a floor."""
-        return np.hypot(self.log_z.stderr, 1 / self.kept.size)
+        """The standard error, with two things that the weights cannot show.
+
+        A region with the weight of one chain may well have been seen by none. And where chains leave
+        a mode, the few that come back have large weights, and may not have been drawn.
+        """
+        return np.hypot(self.log_z.stderr, np.hypot(1 / self.kept.size, min(self.leak, MOST_LEAK) / 2))
 
     @property
     def is_long(self) -> bool:

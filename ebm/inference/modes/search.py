@@ -34,7 +34,7 @@ HEAVY = 7.0
 GAP_PER_UNIT = 0.1
 """How much weaker one mode's bound may be than another's. A critical lattice's falls short by this."""
 MAX_GENERATIONS = 16
-DESCENT = np.geomspace(1, 1e5, 100)
+DESCENT = np.r_[np.ones(50), np.geomspace(1, 1e5, 100)]
 """The multiples of beta that lead a chain to a local minimum."""
 LEANING = 4.0
 """The log-odds with which a discrete unit is taken to keep its value at such a minimum."""
@@ -103,7 +103,9 @@ class ModeSearch:
             grown = self._grow(rows.repeat(n_starts, axis=0), begun.reshape(-1, self.model.n_units))
             for first in range(0, len(grown.means), n_starts):
                 modes = self._distinct(grown.select(slice(first, first + n_starts)))
-                yield self._with_neighbours(modes) if len(self.rows) == 1 else modes
+                if len(self.rows) == 1 and len(modes.means):
+                    modes = self._with_neighbours(modes) if self.gives_bounds else self._with_crosses(modes)
+                yield modes
 
     def _shared_starts(self, count: int, examples: Array | None) -> Array:
         model = self.model
@@ -169,8 +171,7 @@ class ModeSearch:
 
     def _with_neighbours(self, modes: Modes) -> Modes:
         """Go on from each heavy mode: to its mirror image, and to where one unit's change leads."""
-        if self.ascent is None or not len(modes.means):
-            return modes
+        assert self.ascent is not None
         model, left = self.model, self.affordable
         features = starts.strongest_features(model, self.ascent.weights, self.scales)
         units = np.array(list(dict.fromkeys(model.unit_of[features].tolist())), dtype=int)
@@ -190,6 +191,21 @@ class ModeSearch:
             left -= len(begun)
         weights = np.exp(self._unvisited(modes, visited).log_weights - np.logaddexp.reduce(modes.log_weights))
         self.is_complete = not len(visited.means) or bool(weights.sum() < 0.5)
+        return modes
+
+    def _with_crosses(self, modes: Modes) -> Modes:
+        """Go on from states that take some units from one heavy mode, and the rest from another or afar."""
+        model, count = self.model, int(np.clip(self.affordable, FEWEST_STARTS, MOST_STARTS))
+        for _ in range(MAX_GENERATIONS):
+            known = self._unvisited(modes, modes.select(slice(0)))
+            first, second = self.rng.choice(starts.nearest_states(model, known.means), (2, count))
+            second[::2] = starts.random_states(model, len(second[::2]), self.beta, self.rng)
+            is_taken = self.rng.random(first.shape) < self.rng.choice([0.5, 1 / model.n_units], (count, 1))
+            grown = self._grow(self.rows.repeat(count, axis=0), np.where(is_taken, second, first))
+            modes = self._distinct(_joined(modes, grown))
+            if not len(self._unvisited(modes, known).means):
+                return modes
+        self.is_complete = False
         return modes
 
     def _unvisited(self, modes: Modes, visited: Modes) -> Modes:
