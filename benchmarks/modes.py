@@ -23,16 +23,15 @@ def log_z_error(known, seed):
 
 
 def sampling_error(known, seed):
-    """The same for the mean of the samples along their first principal axis, which the modes' weights set."""
+    """The same for the mean of the samples along the axis on which plain Gibbs chains err most."""
     with mock.patch("ebm.inference.sampling.EXACT_VALUES", 0):
         try:
             samples = ebm.sample(known.model, 2048, seed=seed)
         except ebm.MixingError:
             return np.inf, 0.0, False
     x = known.model.features(samples.states) - known.means
-    # An axis that is fitted to other samples cannot follow the noise of these.
-    with mock.patch("ebm.inference.sampling.EXACT_VALUES", 0):
-        others = ebm.sample(known.model, 256, seed=seed + N_MODELS)
+    # The axis comes from other chains, so that it cannot follow the noise of these.
+    others = ebm.sample(known.model, 64, burn_in=100, seed=seed + N_MODELS)
     axis = np.linalg.svd(known.model.features(others.states) - known.means, full_matrices=False)[2][0]
     mean = samples.mean(x @ axis)
     return mean.value, mean.stderr, samples.converged

@@ -10,7 +10,7 @@ from ebm.graph.checks import Array
 from ebm.inference.ais.cells import AGREED, EVEN, LEAST_VARIANCE, PLAIN, Cells, Census
 from ebm.inference.ais.path import Walk
 from ebm.inference.ais.rounds import Annealer
-from ebm.inference.ais.run import Setup
+from ebm.inference.ais.run import FIRST_SWEEPS, Setup
 from ebm.inference.ais.stratum import TRUSTED_SWEEPS
 from ebm.inference.ais.weights import LogMean
 from ebm.inference.estimate import Estimate
@@ -70,7 +70,10 @@ def surveyed(setup: Setup, n_sweeps: int | None = None, examples: Array | None =
     annealer.bound = search.bound(modes)
     walk = annealer.plain.walk
     is_even = LogMean.of(walk.counted).ess[0] >= EVEN * setup.n_chains
-    if n_sweeps is None or not is_even or not _is_covered(search, modes, walk, 0, 0.0):
+    # A run of very few sweeps would add nothing to a mode's bound.
+    if n_sweeps is None or (
+        n_sweeps >= FIRST_SWEEPS and not (is_even and _is_covered(search, modes, walk, 0, 0.0))
+    ):
         annealer.add_modes(search, modes, min(n_sweeps or TRUSTED_SWEEPS, TRUSTED_SWEEPS))
     return annealer
 
