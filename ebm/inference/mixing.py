@@ -33,8 +33,10 @@ AGREED = 1.1
 """Chains agree once every R-hat is below this. They have then run ten times as long as they remember."""
 APART, STUCK = 1.3, 2.0
 """Chance alone gives no row of a batch the first R-hat. Above the second, chains may never meet."""
-FIRST_SPACING, MAX_SPACING, MAX_SPACING_BEFORE_CLUSTERS = 2, 1 << 12, 16
-GIBBS_SHARE, WEIGHING_SHARE = 0.5, 0.7
+FIRST_SPACING, MAX_SPACING = 2, 1 << 12
+BEFORE_CLUSTERS, BEFORE_WEIGHING = 16, 64
+"""The spacings past which Gibbs is the slower way, where clusters can move and where modes are known."""
+GIBBS_SHARE, WEIGHING_SHARE = 0.6, 0.6
 """Of the time that is left."""
 MAX_CLUSTER_DEGREE = 16
 WEIGHING_CHAINS, WEIGHING_TOLERANCE, MOST_PARTICLES = 128, 0.04, 2048
@@ -101,6 +103,8 @@ class BurnIn:
     watch: Stopwatch = field(default_factory=Stopwatch)
     multimodal: list[int] = field(default_factory=list)
     """The rows in which the search found several modes."""
+    doubling_seconds: float = 0.0
+    """What the last run of `_doubled` took."""
 
     @property
     def seconds_left(self) -> float:
@@ -109,14 +113,14 @@ class BurnIn:
     def run(self, chains: Chains) -> Mixed:
         """The first way that succeeds, or else the chains that disagree."""
         self._disperse(chains)
+        most = BEFORE_WEIGHING if self.multimodal else MAX_SPACING
         has_clusters = _suits_clusters(chains)
-        most = MAX_SPACING_BEFORE_CLUSTERS if has_clusters else MAX_SPACING
-        mixed = self._doubled(chains, Gibbs(), FIRST_SPACING, most)
+        mixed = self._doubled(chains, Gibbs(), FIRST_SPACING, BEFORE_CLUSTERS if has_clusters else most)
         if has_clusters and not mixed.agreed:
             fewer = self.fewer_chains()
             per_row = fewer.n_chains // len(self.rows)
             fewer.take(chains, np.arange(chains.n_chains).reshape(len(self.rows), -1)[:, :per_row].ravel())
-            mixed = self._doubled(fewer, SwendsenWang(), 1, MAX_SPACING)
+            mixed = self._doubled(fewer, SwendsenWang(), 1, most)
         if mixed.agreed:
             return mixed
         require_allowed(mixed.chains, mixed.chains.states)
@@ -125,7 +129,9 @@ class BurnIn:
         if particles:
             own = mixed if mixed.r_hat < AGREED else replace(mixed, chains=chains, sampler=Gibbs())
             return replace(own, agreed=True, particles=particles)
-        return (self._tempered() if may_temper else None) or mixed
+        if most <= mixed.spacing < MAX_SPACING and self.seconds_left > 3 * self.doubling_seconds:
+            mixed = self._doubled(mixed.chains, mixed.sampler, mixed.spacing, MAX_SPACING)
+        return (self._tempered() if may_temper and not mixed.agreed else None) or mixed
 
     def _disperse(self, chains: Chains) -> None:
         """Start up to three chains in four at the modes that a search finds, and the rest at random."""
@@ -155,6 +161,7 @@ class BurnIn:
                 or 2 * watch.seconds > seconds
             ):
                 break
+        self.doubling_seconds = watch.seconds
         return mixed
 
     def _weighed(self, chains: Chains, rows: Array) -> tuple[dict[int, Particles], bool]:
