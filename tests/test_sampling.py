@@ -69,7 +69,7 @@ def test_chains_that_agree_stay_with_gibbs(no_exact, device):
 @pytest.mark.parametrize(("field", "tempers"), [(0.004, False), (0.004, True), (0.1, False)])
 def test_a_cold_magnet_gets_the_right_weight_for_each_mode(field, tempers, monkeypatch):
     if tempers:
-        monkeypatch.setattr(mixing.BurnIn, "_weighed", lambda *_: ({}, True))
+        monkeypatch.setattr(mixing.BurnIn, "_weighed", lambda *_, **__: None)
     n, beta, n_up = 60, 2.0, np.arange(61)
     total = 2 * n_up - n
     weights = softmax(beta * (total**2 / (2 * n) + field * total) - gammaln(n_up + 1) - gammaln(n - n_up + 1))

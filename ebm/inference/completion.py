@@ -10,7 +10,7 @@ from ebm.graph.checks import Array
 from ebm.graph.model import Model
 from ebm.graph.units import Categorical, TwoValued
 from ebm.inference import exact
-from ebm.inference.forbidden import can_forbid, has_hard_tables
+from ebm.inference.forbidden import can_forbid
 
 ATYPICAL = 3.0
 """Values that are less probable together than a median draw, by this many nats, contradict each other."""
@@ -33,30 +33,29 @@ def may_clash(model: Model, rows: Array, means: Array) -> Array:
     return (doubt.sum(axis=1) >= 0.5) & (can_forbid(model) | (np.count_nonzero(doubt, axis=1) > 1))
 
 
-def reconciled(solver: exact.Solver, beta: float, separate: Array, draws: Array, optima: Array) -> Array:
-    """For each row, `separate` or the most probable of the other states, which are (n_rows, n, n_units).
+def is_atypical(solver: exact.Solver, beta: float, states: Array, draws: Array) -> Array:
+    """Whether each row's state is far less probable than its `draws` (n_rows, n, n_units)."""
+    scores = _log_weights(solver, beta, np.hstack([states[:, None], draws]))
+    return scores[:, 0] < np.median(scores[:, 1:], axis=1) - ATYPICAL
 
-    `separate` stays where it is about as probable as the `draws`. Under hard constraints it must be the best.
-    """
-    model = solver.model
-    is_real = np.array([not group.units.values for group in model.groups.values()])[model.group_of]
-    candidates = np.concatenate([separate[:, None], draws, optima], axis=1)
-    scores = _log_weights(solver, beta, candidates.reshape(-1, model.n_units)).reshape(len(separate), -1)
+
+def most_probable(solver: exact.Solver, beta: float, states: Array, rivals: Array) -> Array:
+    """For each row, its state or the best of its `rivals` (n_rows, n, n_units)."""
+    model, candidates = solver.model, np.hstack([states[:, None], rivals])
+    scores = _log_weights(solver, beta, candidates)
     best = candidates[np.arange(len(scores)), scores.argmax(axis=1)]
-    if has_hard_tables(model):
-        is_kept = scores[:, 0] >= scores.max(axis=1) - 1e-9
-    else:
-        is_kept = scores[:, 0] >= np.median(scores[:, 1 : 1 + draws.shape[1]], axis=1) - ATYPICAL
     # A continuous unit keeps its mean unless that is forbidden, or the discrete ones change.
-    is_kept |= (scores[:, 0] > -np.inf) & ((best == separate) | is_real | model.hidden).all(axis=1)
-    return np.where(is_kept[:, None], separate, best)
+    is_real = np.array([not group.units.values for group in model.groups.values()])[model.group_of]
+    is_kept = (scores[:, 0] > -np.inf) & ((best == states) | is_real | model.hidden).all(axis=1)
+    return np.where(is_kept[:, None], states, best)
 
 
-def _log_weights(solver: exact.Solver, beta: float, states: Array) -> Array:
+def _log_weights(solver: exact.Solver, beta: float, candidates: Array) -> Array:
     """With the hidden units summed out, if that is cheap."""
-    model = solver.model
+    model, shape = solver.model, candidates.shape[:2]
+    states = candidates.reshape(-1, model.n_units)
     if model.hidden.any():
         with contextlib.suppress(exact.TooCostly):
-            return solver.log_weights(states[:, ~model.hidden], beta=beta)[0]
-    energies = model.energy(states)
+            return solver.log_weights(states[:, ~model.hidden], beta=beta)[0].reshape(shape)
+    energies = model.energy(states).reshape(shape)
     return np.where(energies < np.inf, -beta * np.nan_to_num(energies, posinf=0.0), -np.inf)

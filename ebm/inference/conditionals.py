@@ -15,8 +15,8 @@ from ebm.graph.terms import row_chunks
 from ebm.graph.units import Categorical, TwoValued
 from ebm.inference import centring, exact
 from ebm.inference.arguments import require_distribution, require_model
-from ebm.inference.completion import may_clash, reconciled
-from ebm.inference.forbidden import can_forbid
+from ebm.inference.completion import is_atypical, may_clash, most_probable
+from ebm.inference.forbidden import can_forbid, has_hard_tables
 from ebm.inference.mean_field import feature_scales
 from ebm.inference.mixing import FEWEST_CHAINS
 from ebm.inference.modes.starts import nearest_states
@@ -249,7 +249,12 @@ class _Query:
                 draws = self.solver.sample(n_draws, beta=self.beta, clamp=rows[some], seed=self.seed)
             else:
                 draws = means.draws[some]
-            values[some] = reconciled(self.solver, self.beta, values[some], draws, self._optima(rows[some]))
+            if not has_hard_tables(self.model):
+                clashes = is_atypical(self.solver, self.beta, values[some], draws)
+                some, draws = some[clashes], draws[clashes]
+            if some.size:
+                rivals = np.hstack([draws, self._optima(rows[some])])
+                values[some] = most_probable(self.solver, self.beta, values[some], rivals)
         for group in self.model.groups.values():
             if fill == "mean" and group.units.width == 1:
                 values[:, group.indices] = means.values[:, group.columns]

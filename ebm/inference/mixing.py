@@ -103,8 +103,8 @@ class BurnIn:
     watch: Stopwatch = field(default_factory=Stopwatch)
     multimodal: list[int] = field(default_factory=list)
     """The rows in which the search found several modes."""
-    doubling_seconds: float = 0.0
-    """What the last run of `_doubled` took."""
+    may_temper: bool = True
+    """False once a mode is known that tempering would miss."""
 
     @property
     def seconds_left(self) -> float:
@@ -124,14 +124,14 @@ class BurnIn:
         if mixed.agreed:
             return mixed
         require_allowed(mixed.chains, mixed.chains.states)
-        rows = mixed.apart if mixed.r_hat < AGREED else np.arange(len(self.rows))
-        particles, may_temper = self._weighed(chains, rows)
-        if particles:
-            own = mixed if mixed.r_hat < AGREED else replace(mixed, chains=chains, sampler=Gibbs())
-            return replace(own, agreed=True, particles=particles)
-        if most <= mixed.spacing < MAX_SPACING and self.seconds_left > 3 * self.doubling_seconds:
+        if most <= mixed.spacing < MAX_SPACING:
+            # The chains are still drawing closer, so only a quick weighing is better than to wait.
+            if weighed := self._weighed(chains, mixed, quickly=True):
+                return weighed
             mixed = self._doubled(mixed.chains, mixed.sampler, mixed.spacing, MAX_SPACING)
-        return (self._tempered() if may_temper and not mixed.agreed else None) or mixed
+            if mixed.agreed:
+                return mixed
+        return self._weighed(chains, mixed) or (self._tempered() if self.may_temper else None) or mixed
 
     def _disperse(self, chains: Chains) -> None:
         """Start up to three chains in four at the modes that a search finds, and the rest at random."""
@@ -161,27 +161,30 @@ class BurnIn:
                 or 2 * watch.seconds > seconds
             ):
                 break
-        self.doubling_seconds = watch.seconds
         return mixed
 
-    def _weighed(self, chains: Chains, rows: Array) -> tuple[dict[int, Particles], bool]:
-        """Particles for all these rows or for none, and whether tempering could reach all modes."""
+    def _weighed(self, chains: Chains, mixed: Mixed, quickly: bool = False) -> Mixed | None:
+        """With particles for each row whose chains disagree, if AIS converges for all of those."""
         particles: dict[int, Particles] = {}
+        rows = mixed.apart if mixed.r_hat < AGREED else np.arange(len(self.rows))
         model, device, kinds = chains.model, chains.plan.device, distinct_rows(self.rows, rows)
         spare = (1 - WEIGHING_SHARE) * self.seconds_left
         for number, same in enumerate(kinds):
             seconds = time_for_one(self.seconds_left - spare, len(kinds) - number)
             if seconds <= 0:
-                return {}, False
+                self.may_temper = False
+                return None
             seed, row = stream(chains.seed, WEIGHING, number), self.rows[same[:1]]
             annealer = surveyed(
                 Setup(model, device, row, WEIGHING_CHAINS, self.beta, seed, self.report, seconds)
             )
             wanted = min(self.n_samples * same.size, MOST_PARTICLES)
-            if annealer.is_hopeless() or not annealer.adaptive(WEIGHING_TOLERANCE, wanted).converged:
-                return {}, not annealer.plain_misses()
+            if annealer.is_hopeless(quickly) or not annealer.adaptive(WEIGHING_TOLERANCE, wanted).converged:
+                self.may_temper = not annealer.plain_misses()
+                return None
             particles |= dict.fromkeys(same.tolist(), Particles(annealer.strata()))
-        return particles, True
+        own = mixed if mixed.r_hat < AGREED else replace(mixed, chains=chains, sampler=Gibbs())
+        return replace(own, agreed=True, particles=particles)
 
     def _tempered(self) -> Mixed | None:
         chains, seconds = self.fewer_chains(), self.seconds_left

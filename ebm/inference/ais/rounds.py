@@ -10,7 +10,7 @@ import numpy as np
 
 from ebm.graph.checks import Array
 from ebm.inference.ais.cells import AGREED, EVEN, PLAIN, SLIGHT, Cells, Census
-from ebm.inference.ais.run import FIRST_SWEEPS, REVERSE_SHARE, OutOfTime, Run, Setup
+from ebm.inference.ais.run import FIRST_SWEEPS, REVERSE_SHARE, UNEVEN_VARIANCE, OutOfTime, Run, Setup
 from ebm.inference.ais.stratum import LONG_ENOUGH, TRUSTED_SWEEPS, Stratum, shares_of
 from ebm.inference.ais.weights import LogMean, shortfall
 from ebm.inference.estimate import Estimate
@@ -160,12 +160,14 @@ class Annealer:
             Stratum.of(self.runs[n], self.cells, self.owners == n) for n in np.union1d(PLAIN, self.owners)
         ]
 
-    def is_hopeless(self) -> bool:
-        """Whether the weights are so uneven that no run which fits in the time could even them."""
+    def is_hopeless(self, quickly: bool) -> bool:
+        """Whether no run that fits in the time could even the weights, or `quickly`, no short plain one."""
         self._assign()
-        uneven = [stratum for stratum in self._mattering() if stratum.unevenness > LONG_ENOUGH]
-        variance = min((float(stratum.run.walk.variances.sum()) for stratum in uneven), default=0.0)
-        return bool(uneven) and variance > MAX_GROWTH * self._affordable([stratum.run for stratum in uneven])
+        uneven = [stratum.run for stratum in self._short() if stratum.unevenness > LONG_ENOUGH]
+        variance = min((float(run.walk.variances.sum()) for run in uneven), default=0.0)
+        if quickly and self.plain in uneven and self.plain.walk.variances.sum() > UNEVEN_VARIANCE:
+            return True
+        return bool(uneven) and variance > MAX_GROWTH * self._affordable(uneven)
 
     def plain_misses(self) -> bool:
         """Whether the plain path, which tempering would take too, has been shown to miss much weight."""

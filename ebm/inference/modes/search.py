@@ -201,7 +201,8 @@ class ModeSearch:
             first, second = self.rng.choice(starts.nearest_states(model, known.means), (2, count))
             second[::2] = starts.random_states(model, len(second[::2]), self.beta, self.rng)
             is_taken = self.rng.random(first.shape) < self.rng.choice([0.5, 1 / model.n_units], (count, 1))
-            grown = self._grow(self.rows.repeat(count, axis=0), np.where(is_taken, second, first))
+            crosses: Array = np.asarray(np.where(is_taken, second, first))
+            grown = self._grow(self.rows.repeat(count, axis=0), crosses)
             modes = self._distinct(_joined(modes, grown))
             if not len(self._unvisited(modes, known).means):
                 return modes
