@@ -19,8 +19,13 @@ from .io.archive import load, save
 from .io.checkpoint import Checkpoint
 from .io.formats import read
 from .kernels.chains import Chains
-from .learning.fit import DivergenceError, fit
+from .learning.fit import fit
 from .learning.history import History
+from .learning.loop import DivergenceError
+from .learning.objectives.conditional import Conditional
+from .learning.objectives.contrastive import CD, PCD
+from .learning.objectives.discriminative import Discriminative
+from .learning.objectives.formulas import Exact, PseudoLikelihood
 from .learning.optimizers import SGD, Adam
 from .models.deep import DBM, DBN
 from .models.machines import RBM, BoltzmannMachine
@@ -32,9 +37,6 @@ from .optimize.solution import Solution
 from .problems import Answer, Problem
 from .samplers.annealing import SimulatedAnnealing
 from .samplers.clusters import SwendsenWang
-from .samplers.conditional import Conditional, Discriminative
-from .samplers.contrastive import CD, PCD
-from .samplers.deterministic import Exact, PseudoLikelihood
 from .samplers.jumps import ModeJumps
 from .samplers.local import Gibbs, Metropolis
 from .samplers.protocol import Sampler

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from oracle import Case, bipartite, complete, random_case, ring
 
 import ebm
-from ebm.learning.phases import Phases
+from ebm.learning.objectives.contrastive import ContrastiveSteps
 
 PLAIN = {"optimizer": ebm.SGD(), "schedule": "constant", "weight_decay": 0, "initialise": False, "seed": 0}
 ROWS = 40_000
@@ -179,9 +179,9 @@ def test_fused_steps_equal_single_steps_at_any_thread_count(
             patch.setattr("ebm.kernels.cpu.training.PART_WORK", 1)
             patch.setattr("ebm.kernels.cpu.training.NARROWEST_PART", 1)
             if is_fused:
-                patch.delattr(Phases, "_climb")
+                patch.delattr(ContrastiveSteps, "_step")
             else:
-                patch.setattr(Phases, "_can_fuse", lambda _: False)
+                patch.setattr(ContrastiveSteps, "_can_fuse", lambda _: False)
             rbm = ebm.RBM(n_visible, n_hidden, units)
             ebm.fit(
                 rbm,

@@ -17,10 +17,10 @@ from ebm.inference.conditionals import marginals
 from ebm.learning.data import are_probabilities
 from ebm.learning.defaults import FEATURE_DECAY
 from ebm.learning.fit import fit
+from ebm.learning.objectives.discriminative import Discriminative
 from ebm.learning.optimizers import Adam
 from ebm.models.deep.features import LABEL, label_probabilities, with_labels
 from ebm.models.machines import RBM
-from ebm.samplers.conditional import Discriminative
 
 OBJECTIVES = "generative", "discriminative", "hybrid"
 

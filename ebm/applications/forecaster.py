@@ -18,11 +18,11 @@ from ebm.graph.terms import Block, row_chunks
 from ebm.graph.units import Gaussian
 from ebm.inference.sampling import sample
 from ebm.kernels.seeds import resolve_seed, stream
-from ebm.learning.clusters import SEPARATED, find_clusters
+from ebm.learning.clusters.finding import SEPARATED, find_clusters
 from ebm.learning.data import Dataset
 from ebm.learning.fit import fit
+from ebm.learning.objectives.conditional import Conditional
 from ebm.learning.settings import DEFAULT_BATCH
-from ebm.samplers.conditional import Conditional
 from ebm.samplers.jumps import ModeJumps
 from ebm.samplers.local import Gibbs
 

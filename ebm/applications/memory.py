@@ -19,10 +19,10 @@ from ebm.graph.terms import row_chunks
 from ebm.graph.units import Binary, Spin, Unit
 from ebm.inference.sampling import sample
 from ebm.learning.fit import fit
+from ebm.learning.objectives.conditional import Conditional
+from ebm.learning.objectives.formulas import PseudoLikelihood
 from ebm.models.machines import BoltzmannMachine
 from ebm.samplers.annealing import SimulatedAnnealing
-from ebm.samplers.conditional import Conditional
-from ebm.samplers.deterministic import PseudoLikelihood
 from ebm.samplers.local import Gibbs
 
 SEARCHES, SEARCH_SWEEPS = 16, 100

@@ -24,13 +24,13 @@ from ebm.applications.ratings import (
 from ebm.graph.checks import Array, whole_number
 from ebm.graph.terms import row_chunks
 from ebm.graph.units import Binary, Gaussian
-from ebm.learning.clusters import find_clusters
+from ebm.learning.clusters.finding import find_clusters
 from ebm.learning.data import Dataset
 from ebm.learning.fit import fit
+from ebm.learning.objectives.conditional import Conditional
+from ebm.learning.objectives.contrastive import CD
 from ebm.learning.settings import DEFAULT_BATCH
 from ebm.models.machines import RBM
-from ebm.samplers.conditional import Conditional
-from ebm.samplers.contrastive import CD
 
 PRIOR_RATINGS, OFFSET_ROUNDS = 5, 5
 """A user's or an item's offset is estimated as if it had this many more ratings that are average."""

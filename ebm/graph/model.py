@@ -16,7 +16,7 @@ from ebm.graph.display import Displayed, Summary
 from ebm.graph.factors import Factor
 from ebm.graph.group import Group
 from ebm.graph.states import as_states
-from ebm.graph.terms import Block, BuiltIn, Couplings, Term, row_chunks
+from ebm.graph.terms import Block, BuiltIn, Couplings, HasTerms, Term, row_chunks
 from ebm.graph.units import Binary, Categorical, Gaussian, Spin, TwoValued, Unit, is_tabular
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Declaration(NamedTuple):
     bias: ArrayLike = 0.0
 
 
-class Model(Displayed):
+class Model(HasTerms, Displayed):
     """An energy over labelled units, and the distribution ``p(x) = exp(-beta E(x)) / Z``.
 
     ``E(x) = offset - sum_i b_i x_i - sum_{i<j} w_ij x_i x_j + factors``

@@ -6,22 +6,17 @@ import functools
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
-from ebm.graph.terms import Term
+from ebm.graph.terms import HasTerms
 
 Options = ParamSpec("Options")
 Result = TypeVar("Result")
 
 
-class Stack:
+class Stack(HasTerms):
     """Models on top of each other, which together are not one undirected graph.
 
     A verb that accepts a stack calls the stack's method of the same name.
     """
-
-    @property
-    def terms(self) -> list[Term]:
-        """Every term that holds parameters, once."""
-        raise NotImplementedError
 
 
 def accepts_stack(

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 from ebm.graph.checks import Array
 from ebm.graph.factors import Factor, FactorError, Tabular
-from ebm.graph.terms import CHUNK, Couplings, Variance
+from ebm.graph.terms import CHUNK, Block, Couplings, Variance
 
 if TYPE_CHECKING:
     from ebm.graph.model import Model
@@ -45,6 +45,20 @@ def coupling_matrix(model: Model, chosen: Array) -> sp.csr_array:
     first, second, weights = pairs_among(model, chosen)
     matrix = sp.csr_array((weights, (first, second)), shape=(chosen.size, chosen.size))
     return matrix + matrix.T
+
+
+def hidden_dependence(model: Model) -> str | None:
+    """What makes hidden units depend on each other given the visible ones, or None if nothing does."""
+    hidden = model.hidden[model.unit_of]
+    for part in model.parts(Couplings):
+        # A block's side lies within one group, so one feature speaks for it.
+        ends = slice(1 if isinstance(part, Block) else None)
+        if part.n_pairs and (hidden[part.first[ends]] & hidden[part.second[ends]]).any():
+            return "hidden units are joined to each other"
+    for factor in model.parts(Factor):
+        if (hidden[factor.columns].sum(axis=1) > 1).any():
+            return f"{factor!r} has several hidden units in one scope"
+    return None
 
 
 def require_normalisable(model: Model, free: Array, beta: float = 1.0) -> None:

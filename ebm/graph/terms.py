@@ -69,6 +69,22 @@ class Term:
         return f"<{type(self).__name__} with {self.parameters.size} parameters>"
 
 
+class HasTerms:
+    """A model, or a stack of them."""
+
+    terms: list[Term]
+
+    @property
+    def parameter_arrays(self) -> list[Array]:
+        """A copy of each term's parameters. Assigning to it copies the values in."""
+        return [term.parameters.copy() for term in self.terms]
+
+    @parameter_arrays.setter
+    def parameter_arrays(self, arrays: list[Array]) -> None:
+        for term, values in zip(self.terms, arrays, strict=True):
+            term.parameters = values
+
+
 class BuiltIn(Term):
     """A term that planners and exact methods take as it is."""
 

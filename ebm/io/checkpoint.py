@@ -1,4 +1,4 @@
-"""Keep a run of `fit` in a file: a saved model, with the rest of the run beside it."""
+"""Keep a run of training in a file: a saved model, with the rest of the run beside it."""
 
 from __future__ import annotations
 
@@ -8,17 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from ebm.graph.checks import whole_number
-from ebm.graph.model import Model
-from ebm.graph.stack import Stack
 from ebm.io import container
 from ebm.io.atomic import FilePath
 from ebm.io.stacks import encode_any
+from ebm.learning.checkpoints import Trainable
 
 DEFAULT_SECONDS = 10.0
 
 
 class Checkpoint:
-    """Pass this to `fit`, which resumes from `path` if it exists, and writes there as it goes.
+    """Training that is given this resumes from `path` if it exists, and writes there as it goes.
 
     It writes after the last epoch and after `every` epochs; by default, after an epoch when ten
     seconds have passed. `ebm.load` opens the file as a model.
@@ -28,7 +27,7 @@ class Checkpoint:
         self.path, self.every = Path(path), None if every is None else whole_number("every", every)
         self._written = time.monotonic()
 
-    def read(self, model: Model | Stack) -> dict[str, Any] | None:
+    def read(self, model: Trainable) -> dict[str, Any] | None:
         # What would fail at the first write should fail before any work is done.
         tempfile.TemporaryFile(dir=self.path.parent).close()
         encode_any(model)
@@ -38,16 +37,15 @@ class Checkpoint:
         if "run" not in sections:
             raise ValueError(f"{self.path} holds a model but no run to resume, and is left as it is")
         parameters = sections["run"]["parameters"]
-        if [array.shape for array in parameters] != [term.parameters.shape for term in model.terms]:
+        if [array.shape for array in parameters] != [array.shape for array in model.parameter_arrays]:
             raise ValueError(f"{self.path} is the checkpoint of a model of another shape than {model!r}")
-        for term, values in zip(model.terms, parameters, strict=True):
-            term.parameters = values
+        model.parameter_arrays = parameters
         return sections["run"]
 
     def is_due(self, epoch: int) -> bool:
         return epoch % self.every == 0 if self.every else time.monotonic() > self._written + DEFAULT_SECONDS
 
-    def write(self, model: Model | Stack, run: dict[str, Any]) -> None:
-        parameters = [term.parameters for term in model.terms]
+    def write(self, model: Trainable, run: dict[str, Any]) -> None:
+        parameters = model.parameter_arrays
         container.write(self.path, {"model": encode_any(model), "run": run | {"parameters": parameters}})
         self._written = time.monotonic()

@@ -15,11 +15,12 @@ from ebm.graph.terms import Block, Couplings
 from ebm.graph.units import is_tabular
 from ebm.kernels.plan import UPDATE_WORK
 from ebm.learning.data import Dataset
+from ebm.learning.objectives.contrastive import PCD, Contrastive
+from ebm.learning.objectives.discriminative import Discriminative
+from ebm.learning.objectives.protocol import Objective
 from ebm.learning.optimizers import Adam
 from ebm.learning.settings import DEFAULT_BATCH, Settings
 from ebm.learning.start import Frame, learned_couplings
-from ebm.samplers.conditional import Discriminative
-from ebm.samplers.contrastive import PCD, Contrastive
 from ebm.samplers.jumps import ModeJumps
 from ebm.samplers.tempering import ParallelTempering
 
@@ -57,18 +58,14 @@ def default_sampler(model: Model) -> PCD:
     return PCD(k=max(1 if model.hidden.any() else FEWEST_VISIBLE_SWEEPS, int(SWEEP_WORK / work)))
 
 
-def default_optimizer(sampler: object) -> Adam:
+def default_optimizer(sampler: Objective) -> Adam:
     """Momentum and lagging chains swing each other up, so only formulas get it.
 
     When chains flock to a rare mode its gradient leaps, and a long memory would let its steps leap too.
     """
-    if uses_jumps(sampler):
+    if isinstance(sampler, Contrastive) and sampler.uses_jumps:
         return Adam(momentum=0.0, memory=0.95, epsilon=1e-3)
     return Adam(momentum=0.0 if isinstance(sampler, Contrastive) else 0.9, epsilon=1e-3)
-
-
-def uses_jumps(sampler: object) -> bool:
-    return isinstance(sampler, Contrastive) and isinstance(sampler.sampler, ModeJumps)
 
 
 def _may_freeze(model: Model, settings: Settings) -> bool:
@@ -118,7 +115,7 @@ def default_rate(model: Model, data: Dataset, settings: Settings, n_updates: int
     # A larger batch has less noise, which allows longer steps.
     batch = min(settings.batch_size / DEFAULT_BATCH, 4) ** 0.5
     rate = 0.2 * batch / max(float(_fan_in(model, data).max()), 3.0) ** 0.8
-    if uses_jumps(settings.sampler):
+    if settings.sampler.uses_jumps:
         rate *= JUMP_RATE
     if _may_freeze(model, settings):
         rate = min(rate, TRAVEL / n_updates**0.5)

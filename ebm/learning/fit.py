@@ -3,42 +3,37 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from ebm.graph.checks import non_negative, whole_number
 from ebm.graph.factors import Factor
 from ebm.graph.model import Model
 from ebm.graph.stack import accepts_stack
+from ebm.inference.arguments import require_model
 from ebm.inference.estimate import ConvergenceWarning
-from ebm.inference.sampling import require_model
 from ebm.kernels.device import open_device
-from ebm.kernels.jit import Stopwatch
-from ebm.kernels.pacing import progress_bar
-from ebm.kernels.seeds import resolve_seed, stream
-from ebm.learning import cluster_start, defaults, start
-from ebm.learning.calibration import calibrate
-from ebm.learning.clusters import Clusters, find_clusters
+from ebm.kernels.seeds import stream
+from ebm.learning import defaults, start
+from ebm.learning.checkpoints import Store
+from ebm.learning.clusters.calibration import calibrate
+from ebm.learning.clusters.finding import Clusters, find_clusters
+from ebm.learning.clusters.start import code_units, give_modes
 from ebm.learning.data import Dataset
 from ebm.learning.history import Epoch, History
-from ebm.learning.optimizers import Optimizer, Schedule, as_schedule
-from ebm.learning.phases import JITTER, Phases
-from ebm.learning.run import Run, Store, identity, require_same_run, require_store, was_jumping
+from ebm.learning.loop import TrainingLoop, unchanged_on_error
+from ebm.learning.objectives.contrastive import PCD
+from ebm.learning.objectives.protocol import Objective
+from ebm.learning.optimizers import Optimizer, Schedule
 from ebm.learning.settings import DEFAULT_BATCH, SPARSITY_COST, Settings
-from ebm.learning.shortfalls import shortfall
-from ebm.learning.trainer import DivergenceError as DivergenceError
-from ebm.learning.trainer import Trainer
-from ebm.learning.validation import Validation
-from ebm.samplers.conditional import Conditional, Discriminative
-from ebm.samplers.contrastive import PCD
-from ebm.samplers.deterministic import Exact
-from ebm.samplers.jumps import is_keeping_up
-
-N_VALIDATIONS = 25
+from ebm.learning.shortfall import shortfall
+from ebm.learning.streams import JITTER
+from ebm.learning.trainer import ModelTrainer
+from ebm.learning.validation import likelihood_validator
+from ebm.samplers.jumps import ModeJumps
+from ebm.samplers.protocol import Sampler
 
 
 @accepts_stack
@@ -46,7 +41,7 @@ def fit(
     model: Model,
     data: Any,
     *,
-    sampler: Any = None,
+    sampler: Objective | Sampler | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     optimizer: Optimizer | None = None,
@@ -91,124 +86,98 @@ def fit(
     >>> bool(ebm.log_likelihood(rbm, [[1, 1, 0, 0], [0, 0, 1, 1]]).value > -1)
     True
     """
-    watch = Stopwatch()
     require_model(model)
-    sampler = PCD(sampler=sampler) if hasattr(sampler, "advance") else sampler
+    if hasattr(sampler, "advance"):
+        sampler = PCD(sampler=cast(Sampler, sampler))
     batch_size = DEFAULT_BATCH if batch_size is None else batch_size
 
-    def settings_for(method: Any) -> Settings:
-        own = defaults.default_optimizer(method) if optimizer is None else optimizer
-        return Settings(method, batch_size, own, weight_decay, sparsity, sparsity_cost, centre)
+    def settings_for(objective: Any) -> Settings:
+        own = defaults.default_optimizer(objective) if optimizer is None else optimizer
+        return Settings(objective, batch_size, own, weight_decay, sparsity, sparsity_cost, centre, shuffle)
 
     settings = settings_for(defaults.default_sampler(model) if sampler is None else sampler)
-    shape, place = as_schedule(schedule), open_device(device, n_threads)
-    if not (callback is None or callable(callback)):
-        raise TypeError(f"callback must be a function, not {callback!r}")
-    require_store(checkpoint)
-    if validation is None and (patience, validate_every) != (None, None):
-        raise ValueError("patience and validate_every need validation data")
-    if validation is not None and isinstance(sampler, Conditional | Discriminative):
+    if validation is not None and not settings.sampler.is_joint:
         raise ValueError(
             f"validation scores the joint likelihood, which {type(sampler).__name__} does not raise; "
             "score held-out rows in a callback instead"
         )
+    hardware = open_device(device, n_threads)
 
-    with _unchanged_on_error(model):
-        rows = Dataset(model, data)
-        n_batches = math.ceil(rows.n_rows / settings.batch_size)
-        if not rows.is_repeatable and epochs not in (None, 1):
-            raise ValueError("An iterator gives one epoch; for more, pass a function that returns a new one")
-        if epochs is None:
-            epochs = defaults.default_epochs(n_batches) if rows.is_repeatable else 1
-        epochs = whole_number("epochs", epochs)
-        saved = checkpoint.read(model) if checkpoint else None
-        clusters = _clusters_for(sampler, model, rows)
-        if sampler is None and (was_jumping(saved) if saved else clusters):
-            settings = settings_for(defaults.JUMPING)
-        if saved:
-            require_same_run(saved, identity(settings, rows, shuffle), seed)
-        if learning_rate is None:
-            learning_rate = (
-                saved["rate"] if saved else defaults.default_rate(model, rows, settings, epochs * n_batches)
-            )
-        rate, seed = (
-            non_negative("learning_rate", learning_rate),
-            saved["seed"] if saved else resolve_seed(seed),
+    with unchanged_on_error(model), _columns_kept_on_error(model):
+        loop = TrainingLoop(
+            model,
+            epochs=epochs,
+            learning_rate=learning_rate,
+            schedule=schedule,
+            has_validation=validation is not None,
+            validate_every=validate_every,
+            patience=patience,
+            callback=callback,
+            checkpoint=checkpoint,
+            seed=seed,
         )
-        judge = None
+        options: dict[str, Any] = {"seed": loop.seed, "n_threads": n_threads, "device": device}
+        rows = Dataset(model, data)
+        validator = None
         if validation is not None:
-            every = -(-epochs // N_VALIDATIONS) if validate_every is None else validate_every
-            judge = Validation(
-                model, validation, every, patience, seed=seed, n_threads=n_threads, device=device
-            )
-        if initialise and not saved and start.is_untrained(model):
-            _initialise(model, rows, settings, clusters, np.random.default_rng(stream(seed, JITTER)))
-        trainer = Trainer(model, rows, settings, seed, place)
-        run = Run(trainer, rows, History(seed), epochs, rate, shape, shuffle, judge, watch)
-        if saved:
-            run.restore(saved)
+            validator = likelihood_validator(model, validation, (model, model), **options)
+        clusters = _clusters_for(settings.sampler, model, rows)
+        if sampler is None and (_was_jumping(loop.saved) if loop.saved else clusters):
+            settings = settings_for(defaults.JUMPING)
+        if initialise and not loop.saved and start.is_untrained(model):
+            _initialise(model, rows, settings, clusters, np.random.default_rng(stream(loop.seed, JITTER)))
+        trainer = ModelTrainer(model, rows, settings, loop.seed, hardware)
+        loop.start(trainer, validator)
 
-    with progress_bar("Training", progress) as report:
-        try:
-            run.complete(callback, checkpoint, report)
-        except DivergenceError:
-            raise
-        except BaseException:
-            # Neither Ctrl-C nor a faulty batch late in a stream costs what has been learned.
-            trainer.settle(after_interrupt=True)
-            raise
-    _conclude(run, clusters, seed=seed, n_threads=n_threads, device=device)
-    return run.history
+    history = loop.run(progress)
+    if settings.sampler.is_joint and history.stop_reason != "callback" and loop.rate:
+        _conclude(trainer, history, clusters, options)
+    return history
 
 
-def _clusters_for(sampler: object, model: Model, data: Dataset) -> Clusters | None:
+def _clusters_for(objective: Objective, model: Model, data: Dataset) -> Clusters | None:
     """A conditional likelihood has use for clusters only if its chains can jump between them."""
-    if isinstance(sampler, Conditional) and defaults.uses_jumps(sampler):
-        return find_clusters(model, data, sampler.free_units(model))
-    return None if isinstance(sampler, Conditional | Discriminative) else find_clusters(model, data)
+    if objective.is_joint or objective.uses_jumps:
+        return find_clusters(model, data, objective.free_units(model))
+    return None
 
 
-def _conclude(run: Run, clusters: Clusters | None, **options: Any) -> None:
-    """Weigh the modes afresh if the chains did not, and warn of a model that is plainly poor."""
-    trainer, history = run.trainer, run.history
-    if history.stop_reason == "callback" or not run.rate:
-        return
-    if (
-        clusters
-        and isinstance(trainer.steps, Phases)
-        and trainer.steps.jumps
-        and not trainer.model.parts(Factor)
-    ):
-        # The last steps, at a rate near zero, are what settles the weights.
-        is_cut_short = history.stop_reason == "patience" or history.best_epoch not in (None, len(history))
-        if is_cut_short or not is_keeping_up(trainer.steps.negative):
-            calibrate(trainer.model, clusters, 2 * trainer.n_updates, **options)
-    if isinstance(trainer.settings.sampler, Conditional | Discriminative):
-        return
-    if fault := shortfall(trainer.model, run.data, clusters, trainer.n_updates, **options):
-        advice = "More hidden units or epochs may help, or the default sampler and learning_rate."
-        warnings.warn(f"{fault}. {advice}", ConvergenceWarning, stacklevel=4)
+def _was_jumping(saved: dict[str, Any]) -> bool:
+    """A checkpoint goes on with the default sampler that it began with."""
+    return saved["identity"].get("sampler.sampler") == ModeJumps.__name__
 
 
 def _initialise(
     model: Model, data: Dataset, settings: Settings, clusters: Clusters | None, rng: np.random.Generator
 ) -> None:
-    """Only a method that can weigh the modes starts with them: other chains would never leave one."""
-    units = cluster_start.code_units(model, clusters.layer) if clusters else np.zeros(0)
-    can_weigh = defaults.uses_jumps(settings.sampler) or isinstance(settings.sampler, Exact)
-    starts_with_modes = can_weigh and units.size > 0
-    start.initialise(model, data, settings.sparsity, rng, may_bend=not starts_with_modes)
-    if clusters and starts_with_modes:
-        cluster_start.give_modes(model, clusters, units, start.frame_of(model, data), rng)
+    """Only an objective that can weigh the modes starts with them: other chains would never leave one."""
+    if clusters and settings.sampler.weighs_modes and (units := code_units(model, clusters.layer)).size:
+        start.initialise(model, data, settings.sparsity, rng, may_bend=False)
+        give_modes(model, clusters, units, start.frame_of(model, data), rng)
+    else:
+        start.initialise(model, data, settings.sparsity, rng)
+
+
+def _conclude(
+    trainer: ModelTrainer, history: History, clusters: Clusters | None, options: dict[str, Any]
+) -> None:
+    """Weigh the modes afresh if the chains did not, and warn of a model that is plainly poor."""
+    model = trainer.model
+    if clusters and trainer.settings.sampler.uses_jumps and not model.parts(Factor):
+        # The last steps, at a rate near zero, are what settles the weights.
+        is_cut_short = history.stop_reason == "patience" or history.best_epoch not in (None, len(history))
+        if is_cut_short or not trainer.steps.tracks_modes():
+            calibrate(model, clusters, 2 * trainer.n_updates, **options)
+    if fault := shortfall(model, trainer.data, clusters, trainer.n_updates, **options):
+        advice = "More hidden units or epochs may help, or the default sampler and learning_rate."
+        warnings.warn(f"{fault}. {advice}", ConvergenceWarning, stacklevel=4)
 
 
 @contextlib.contextmanager
-def _unchanged_on_error(model: Model) -> Iterator[None]:
-    parameters, columns = [term.parameters.copy() for term in model.terms], model.data_columns
+def _columns_kept_on_error(model: Model) -> Iterator[None]:
+    columns = model.data_columns
     try:
         yield
     except BaseException:
         model.data_columns = columns
-        for term, before in zip(model.terms, parameters, strict=True):
-            term.parameters = before
         raise

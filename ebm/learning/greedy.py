@@ -10,10 +10,10 @@ from typing import Any
 from ebm.graph.model import Model
 from ebm.graph.stack import Stack
 from ebm.kernels.seeds import resolve_seed, stream
+from ebm.learning.checkpoints import MEANS, ORDER, VALUES, Store, Trainable, read_run, require_same_run
 from ebm.learning.defaults import FEATURE_DECAY
 from ebm.learning.fit import fit
 from ebm.learning.history import History
-from ebm.learning.run import MEANS, ORDER, VALUES, Store, require_same_run, require_store
 
 OF_THE_WHOLE_RUN = {"model", "data", "seed", "checkpoint", "validation"}
 
@@ -51,12 +51,10 @@ def fit_greedily(
 
     `identity` is what a checkpoint must share of the stack's data.
     """
-    require_store(checkpoint)
-    saved = checkpoint.read(stack) if checkpoint else None
-    if saved:
-        require_same_run(saved, identity, seed)
+    saved = read_run(checkpoint, stack, seed)
     progress = _Progress(stack, checkpoint, identity, saved["seed"] if saved else resolve_seed(seed))
     if saved:
+        require_same_run(saved, {"verb": "fit", **identity})
         progress.finished = [History.from_state(state) for state in saved["finished"]]
         progress.current = saved["current"]
     for number in range(len(progress.finished), len(layers)):
@@ -86,13 +84,13 @@ class _Progress:
     finished: list[History] = field(default_factory=list)
     current: dict[str, Any] | None = None
 
-    def read(self, model: Model | Stack) -> dict[str, Any] | None:
+    def read(self, model: Trainable) -> dict[str, Any] | None:
         return self.current
 
     def is_due(self, epoch: int) -> bool:
         return self.store.is_due(epoch)
 
-    def write(self, model: Model | Stack, run: dict[str, Any]) -> None:
+    def write(self, model: Trainable, run: dict[str, Any]) -> None:
         finished = [history.state() for history in self.finished]
         # Features differ in their last digits between devices, so the stack's data stands for them.
         known = (VALUES, ORDER, MEANS) if self.identity else ()

@@ -8,7 +8,7 @@ from ebm.graph.checks import Array
 from ebm.graph.factors import Factor
 from ebm.graph.support import pairs_among, require_normalisable
 from ebm.graph.terms import Variance
-from ebm.learning.ascent import Ascent
+from ebm.learning.optimizer_state import OptimizerState
 
 HALVINGS = 8
 """A step that still leaves the region after this many is taken back whole."""
@@ -23,44 +23,44 @@ PAIRS_PER_STEP = 20_000
 class Region:
     """Call `mark` before some steps, and `retreat` after them. `free` marks the units that are not given."""
 
-    def __init__(self, ascent: Ascent, free: Array, n_pairs: int) -> None:
-        self.ascent, self.free = ascent, free
+    def __init__(self, optimizer: OptimizerState, free: Array, n_pairs: int) -> None:
+        self.optimizer, self.free = optimizer, free
         self.interval = 1 + n_pairs // PAIRS_PER_STEP
         """How many steps may lie between the two calls."""
         self.n_refusals = 0
         self.mark()
 
     @classmethod
-    def of(cls, ascent: Ascent, free: Array) -> Region | None:
+    def of(cls, optimizer: OptimizerState, free: Array) -> Region | None:
         """None if no step can leave the region: no factor reads a Gaussian unit, and no weight joins two."""
-        model = ascent.plan.model
+        model = optimizer.plan.model
         is_gaussian = np.zeros(model.n_features, dtype=bool)
         for own in model.parts(Variance):
             is_gaussian[own.columns] = True
         is_gaussian &= free[model.unit_of]
         n_pairs = pairs_among(model, is_gaussian)[0].size
         is_read = any(is_gaussian[factor.columns].any() for factor in model.parts(Factor))
-        return cls(ascent, free, n_pairs) if n_pairs or is_read else None
+        return cls(optimizer, free, n_pairs) if n_pairs or is_read else None
 
     def mark(self) -> None:
-        self._before = self.ascent.position()
+        self._before = self.optimizer.position()
 
     def retreat(self) -> str | None:
         """Shorten steps that have left the region. Returns the cause once `MOST_REFUSALS` is reached."""
         if (cause := self._violation()) is None:
             self.n_refusals = 0
             return None
-        after = self.ascent.position()
+        after = self.optimizer.position()
         if self._hold_some_parameters(after) or self._shorten(after):
             self.n_refusals = 0
             return None
-        self.ascent.move_to(self._before)
+        self.optimizer.move_to(self._before)
         self.n_refusals += 1
         return cause if self.n_refusals >= MOST_REFUSALS else None
 
     def _hold_some_parameters(self, after: list[Array]) -> bool:
         """Take back only the factors' parameters that are to blame, so that the others still learn."""
-        n_terms = len(self.ascent.host_terms)
+        n_terms = len(self.optimizer.host_terms)
         if not 0 < sum(array.size for array in after[:n_terms]) <= MOST_TRIED:
             return False
         position = [array.copy() for array in self._before[:n_terms]] + after[n_terms:]
@@ -71,7 +71,7 @@ class Region:
                 own[index] = new[index]
                 if not self._is_inside(position):
                     own[index] = old[index]
-        self.ascent.move_to(position)
+        self.optimizer.move_to(position)
         return True
 
     def _shorten(self, after: list[Array]) -> bool:
@@ -86,12 +86,12 @@ class Region:
 
     def _is_inside(self, position: list[Array]) -> bool:
         """Move to `position`, and say whether the model can be normalised there."""
-        self.ascent.move_to(position)
+        self.optimizer.move_to(position)
         return self._violation() is None
 
     def _violation(self) -> str | None:
         try:
-            require_normalisable(self.ascent.plan.model, self.free)
+            require_normalisable(self.optimizer.plan.model, self.free)
         except ValueError as error:
             return str(error)
         return None

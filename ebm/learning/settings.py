@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ebm.graph.checks import non_negative, whole_number
-from ebm.learning.optimizers import Adam, Optimizer, require_optimizer
-from ebm.samplers.contrastive import PCD, Contrastive
-from ebm.samplers.deterministic import Exact, PseudoLikelihood
+from ebm.learning.objectives.protocol import Objective
+from ebm.learning.optimizers import Optimizer, require_optimizer
 
 DEFAULT_BATCH = 100
 SPARSITY_COST = 0.3
@@ -18,16 +17,17 @@ SPARSITY_COST = 0.3
 class Settings:
     """See `ebm.fit`."""
 
-    sampler: Contrastive | Exact | PseudoLikelihood = PCD()  # noqa: RUF009 (it is frozen)
-    batch_size: int = DEFAULT_BATCH
-    optimizer: Optimizer = Adam()  # noqa: RUF009
+    sampler: Objective
+    batch_size: int
+    optimizer: Optimizer
     weight_decay: float | None = None
     sparsity: float | None = None
     sparsity_cost: float = SPARSITY_COST
     centre: bool = True
+    shuffle: bool = True
 
     def __post_init__(self) -> None:
-        if not isinstance(self.sampler, Contrastive | Exact | PseudoLikelihood):
+        if not isinstance(self.sampler, Objective):
             raise TypeError(
                 "sampler must be ebm.CD(), ebm.PCD(), ebm.Exact(), ebm.PseudoLikelihood(), "
                 f"or have a method advance(chains, betas); got {self.sampler!r}"

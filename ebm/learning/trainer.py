@@ -1,8 +1,8 @@
-"""A run of training, as an object that is fed rows. `fit` adds epochs and bookkeeping to it."""
+"""The trainer of one undirected model: its plan, its optimiser and its objective's steps."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,24 +11,23 @@ from ebm.graph.checks import Array
 from ebm.graph.factors import Factor
 from ebm.graph.model import Model
 from ebm.graph.shift import Shift, movable_deviations, shift_to
-from ebm.graph.support import frozen_by, require_normalisable
+from ebm.graph.support import require_normalisable
 from ebm.graph.terms import Block, Couplings
 from ebm.kernels.device import Device
 from ebm.kernels.plan import Plan
+from ebm.kernels.seeds import stream
 from ebm.kernels.structure import LAYER_DENSITY
-from ebm.learning.ascent import Ascent, is_centred, presence
-from ebm.learning.conditional import ConditionalPhases
+from ebm.learning import defaults
+from ebm.learning.checkpoints import identity_of
 from ebm.learning.data import Dataset
-from ebm.learning.defaults import decay_factors, default_decay, uses_jumps
-from ebm.learning.discriminative import DiscriminativePhases
-from ebm.learning.formulas import Formula
-from ebm.learning.phases import Phases
+from ebm.learning.loop import DivergenceError, Rates, Trainer
+from ebm.learning.objectives.protocol import StepSetup
+from ebm.learning.optimizer_state import OptimizerState, can_centre, presence
+from ebm.learning.reconstruction import Reconstruction
 from ebm.learning.region import Region
 from ebm.learning.settings import Settings
 from ebm.learning.start import frame_of
-from ebm.samplers.conditional import Conditional, Discriminative
-from ebm.samplers.contrastive import PCD, Contrastive
-from ebm.samplers.protocol import moves_single_units
+from ebm.learning.streams import SHUFFLE
 
 RECENTRE = 64
 """Hidden centres follow the mean activity of this many updates."""
@@ -40,11 +39,7 @@ RUN_WORK, RUN_ENTRIES = 2e10, 1 << 21
 """Limits on the steps that are taken without a return to Python, and on their data."""
 
 
-class DivergenceError(ArithmeticError):
-    """Training ran away. The model holds the last good parameters."""
-
-
-class Trainer:
+class ModelTrainer(Trainer):
     """Call `learn` with rows, and `settle` before reading the model.
 
     `data` gives the centres and scales. Between calls, nothing else may change the model. Where
@@ -52,59 +47,73 @@ class Trainer:
     """
 
     def __init__(self, model: Model, data: Dataset, settings: Settings, seed: int, device: Device) -> None:
-        self.model, self.settings, self.n_updates = model, settings, 0
-        self._arguments = data, seed, device
-        self._prepare(data, seed, device, _shift(model, data, settings))
-
-    def _prepare(self, data: Dataset, seed: int, device: Device, shift: Shift | None) -> None:
-        model, settings = shift.model if shift else self.model, self.settings
-        self._shift = shift
-        self.data = data = data.shifted(shift) if shift else data
-        """The data in the coordinates of `plan.model`."""
-        method = settings.sampler
+        self.model, self.data, self.settings = model, data, settings
+        self.seed, self.device = seed, device
+        self.n_updates = 0
         self.batch_size = min(settings.batch_size, data.n_rows) if data.is_repeatable else settings.batch_size
-        n_chains = (method.n_chains or settings.batch_size) if isinstance(method, PCD) else self.batch_size
-        self._free = (
-            method.free_units(model) if isinstance(method, Conditional) else np.ones(model.n_units, bool)
+        self._prepare(_shift(model, data, settings))
+
+    def _prepare(self, shift: Shift | None) -> None:
+        settings, objective = self.settings, self.settings.sampler
+        self._shift = shift
+        self._shifted_data = self.data.shifted(shift) if shift else self.data
+        model, free = self._trained, objective.free_units(self._trained)
+        require_normalisable(model, free)
+        n_chains = objective.persistent_chains(settings.batch_size) or self.batch_size
+        self.frame = frame_of(model, self._shifted_data)
+        self.plan = _plan(model, self.device, n_chains)
+        self.optimizer = OptimizerState(
+            self.plan, self.frame, settings.optimizer, settings.sparsity, centre=settings.centre
         )
-        require_normalisable(model, self._free)
-        self.frame = frame_of(model, data)
-        self.plan = _plan(model, device, n_chains)
-        self.ascent = Ascent(self.plan, self.frame, settings)
-        self.steps: Phases | Formula
-        if isinstance(method, Contrastive):
-            _require_free_to_move(model, method)
-        if isinstance(method, Conditional):
-            self.steps = ConditionalPhases(self.ascent, method, self.batch_size, data.mean, seed)
-        elif isinstance(method, Discriminative):
-            self.steps = DiscriminativePhases(self.ascent, method, self.batch_size, seed)
-        elif isinstance(method, Contrastive):
-            self.steps = Phases(self.ascent, method, self.batch_size, n_chains, seed)
-        else:
-            self.steps = Formula(self.ascent, method, self.batch_size)
+        setup = StepSetup(self.optimizer, self._shifted_data, self.batch_size, n_chains, self.seed)
+        self.steps = objective.steps(setup)
         most = min(RECENTRE, RUN_WORK / self.steps.work, RUN_ENTRIES / (self.batch_size * model.n_units))
         self.run_length = self.batch_size * max(1, int(most))
         """How many rows are best passed to `learn` at once."""
-        # Code on the host reads the model at every step, and must never meet a broken one.
-        is_read = self.ascent.host_terms or isinstance(self.steps, Formula)
-        self._guard_every = 1 if is_read or not moves_single_units(method) else GUARD
-        self._region = Region.of(self.ascent, self._free)
+        self._guard_every = 1 if self.optimizer.host_terms or self.steps.reads_model else GUARD
+        self._region = Region.of(self.optimizer, free)
         if self._region:
             self._guard_every = min(self._guard_every, self._region.interval)
         self._keep_as_good()
-        self._n_rows = data.n_rows if data.is_repeatable else np.inf
         self._set_decay()
 
     def _set_decay(self) -> None:
-        decay = self.settings.weight_decay
-        self.ascent.weight_decay = (
-            default_decay(self.model, self.frame, self.settings, self._n_rows) if decay is None else decay
-        )
-        if decay is None and uses_jumps(self.settings.sampler):
-            self.ascent.set_decay_factors(decay_factors(self.model, self.frame) / self.frame.gain)
+        model, frame, settings = self.model, self.frame, self.settings
+        if settings.weight_decay is not None:
+            self.optimizer.weight_decay = settings.weight_decay
+            return
+        n_rows = self.data.n_rows if self.data.is_repeatable else np.inf
+        self.optimizer.weight_decay = defaults.default_decay(model, frame, settings, n_rows)
+        if settings.sampler.uses_jumps:
+            self.optimizer.set_decay_factors(defaults.decay_factors(model, frame) / frame.gain)
 
-    def learn(self, rows: Array, rate_at: Callable[[Array], Array]) -> None:
-        """Take a step per batch of checked `rows`. `rate_at` maps numbers of earlier updates to rates.
+    def default_epochs(self, n_batches: int) -> int:
+        return defaults.default_epochs(n_batches)
+
+    def default_rate(self, n_updates: int) -> float:
+        return defaults.default_rate(self.model, self.data, self.settings, n_updates)
+
+    def begin(self, rate: float) -> None:
+        self._reconstruction = Reconstruction(self.plan, self._shifted_data, self.seed)
+        if self.settings.sparsity and rate:
+            self.optimizer.set_sparsity_cost(self.settings.sparsity_cost / rate)
+
+    def epoch(self, number: int, rate_at: Rates) -> Iterator[None]:
+        rng = np.random.default_rng(stream(self.seed, SHUFFLE, number)) if self.settings.shuffle else None
+        for rows in self.data.runs(self.run_length, rng):
+            self.learn(rows, rate_at)
+            yield
+
+    def measure(self) -> list[float]:
+        with np.errstate(all="ignore"):  # `settle` reports a divergence, with its cause
+            return [self._reconstruction.error()]
+
+    def identity(self) -> dict[str, str]:
+        settings = vars(self.settings) | {"shuffle": str(bool(self.settings.shuffle))}
+        return {"verb": "fit", **identity_of(self.data, **settings)}
+
+    def learn(self, rows: Array, rate_at: Rates) -> None:
+        """Take a step per batch of checked `rows`.
 
         A short last batch gets a shorter step, so that every row counts the same.
         """
@@ -118,25 +127,23 @@ class Trainer:
             rates = rate_at(updates) * self.settings.optimizer.corrections(updates + 1.0)
             if self._region:
                 self._region.mark()
-            self.steps.take_steps(run, rates * min(1, len(run) / size))
+            self.steps.take(run, rates * min(1, len(run) / size))
             self.n_updates += n_steps
             if self._region or self.n_updates - self._checked_at >= self._guard_every:
                 self.settle()
             if self.n_updates % RECENTRE == 0:
-                self.ascent.recentre(RECENTRE)
+                self.optimizer.recentre(RECENTRE)
             if self.n_updates % GUARD == 0 and self.settings.weight_decay is None:
                 self.settle()
                 self._set_decay()
 
     def settle(self, *, after_interrupt: bool = False) -> None:
-        """Write what has been learned to the model, or go back to the last good parameters and raise."""
         if self._checked_at == self.n_updates and not after_interrupt:
             return
         if after_interrupt:
-            self.ascent.complete_step()
+            self.optimizer.complete_step()
         if cause := self._fault():
-            for term, parameters in zip(self._trained.terms, self._good, strict=True):
-                term.parameters = parameters
+            self._trained.parameter_arrays = self._good
         else:
             self._keep_as_good()
         if self._shift:
@@ -163,7 +170,7 @@ class Trainer:
         for term, before in zip(self.plan.model.terms, self._good, strict=True):
             if isinstance(term, Couplings) and term.n_pairs:
                 leaps.append(np.abs(self.frame.scaled(term, term.parameters - before)).max())
-            elif term in self.ascent.host_terms:
+            elif term in self.optimizer.host_terms:
                 change = np.abs(term.parameters - before)
                 if (change > MAX_LEAP * np.maximum(np.abs(before), 1)).any():
                     return f"a parameter of {term!r} moved by {change.max():.3g}"
@@ -174,36 +181,33 @@ class Trainer:
         return None
 
     def _scaled_biases(self) -> Array:
-        return self.plan.device.download(self.ascent.rows.centred_bias)[self.plan.row_of] / self.frame.gain
+        return self.plan.device.download(self.optimizer.rows.centred_bias)[self.plan.row_of] / self.frame.gain
 
     def _keep_as_good(self) -> None:
-        self._good = [term.parameters.copy() for term in self.plan.model.terms]
+        self._good = self.plan.model.parameter_arrays
         self._good_biases, self._checked_at = self._scaled_biases(), self.n_updates
 
     def state(self) -> dict[str, Any]:
-        """All but the model that a new trainer needs, to go on bit for bit: JSON values and arrays."""
-        self.settle()
         return {
             "n_updates": self.n_updates,
             "origin": self._shift.origin if self._shift else None,
-            "ascent": self.ascent.state(),
+            "ascent": self.optimizer.state(),
             "chains": self.steps.state(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        """Go on from `state`. This trainer must have been made on the model as it was then."""
         # The saved centres and chains lie about the saved origin, which format 1 may lack.
         if (origin := state.get("origin")) is not None or self._shift:
-            self._prepare(*self._arguments, None if origin is None else Shift(self.model, origin))
+            self._prepare(None if origin is None else Shift(self.model, origin))
         self.n_updates = state["n_updates"]
-        self.ascent.restore(state["ascent"])
+        self.optimizer.restore(state["ascent"])
         self.steps.restore(state["chains"])
         self._keep_as_good()
 
 
 def _shift(model: Model, data: Dataset, settings: Settings) -> Shift | None:
     """Gaussian columns that lie far from zero are learned about their means."""
-    if not is_centred(model, settings):
+    if not (settings.centre and can_centre(model)):
         return None
     deviations = movable_deviations(model)
     deviations = np.where((deviations > 0) & (data.variance > 0), np.sqrt(data.variance), deviations)
@@ -232,11 +236,3 @@ def _is_restricted(model: Model) -> bool:
         return False
     ends = ((p.first[:1], p.second[:1]) if isinstance(p, Block) else (p.first, p.second) for p in parts)
     return all((hidden[first] != hidden[second]).all() for first, second in ends)
-
-
-def _require_free_to_move(model: Model, method: Contrastive) -> None:
-    if moves_single_units(method) and (factor := frozen_by(model, np.full(model.n_units, np.nan))):
-        raise ValueError(
-            f"The states that {factor!r} forbids may trap chains that change one unit at a time. "
-            "Use sampler=ebm.Exact(), or let a Categorical unit stand for an exactly-one group."
-        )

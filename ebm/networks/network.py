@@ -54,6 +54,16 @@ class Network:
         return [len(self.layers[0].weights), *(layer.bias.size for layer in self.layers)]
 
     @property
+    def parameter_arrays(self) -> list[Array]:
+        """A copy of each layer's weights and bias. Assigning to it makes new layers."""
+        return [np.array(array) for layer in self.layers for array in layer[:2]]
+
+    @parameter_arrays.setter
+    def parameter_arrays(self, arrays: list[Array]) -> None:
+        activations = [layer.activation for layer in self.layers]
+        self.layers = list(map(Layer, arrays[::2], arrays[1::2], activations))
+
+    @property
     def is_classifier(self) -> bool:
         return self.layers[-1].activation == "softmax"
 

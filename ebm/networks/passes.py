@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -137,6 +137,21 @@ class BackPropagation(Forward):
             )
             self._backward(y.shifted(rows=first), n_rows, float32(rate * n_rows / self.n_rows))
             self.n_updates += 1
+
+    def _learned_matrices(self) -> Iterator[tuple[Window, int, int]]:
+        """Each layer's weights and the optimiser's averages of them, with their shape."""
+        for level, (weights, averages) in enumerate(zip(self.weights, self.averages, strict=True)):
+            for array in (weights.array, *(own for own in averages if own.size)):
+                yield Window(array, 0, weights.row_step), self.sizes[level] + 1, self.sizes[level + 1]
+
+    def state(self) -> dict[str, Any]:
+        matrices = [self._fetched(*matrix).copy() for matrix in self._learned_matrices()]
+        return {"n_updates": self.n_updates, "matrices": matrices}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.n_updates = state["n_updates"]
+        for (matrix, _, _), saved in zip(self._learned_matrices(), state["matrices"], strict=True):
+            self.device.overwrite(matrix.array, self.placed(saved).array)
 
     def _backward(self, targets: Window, n_rows: int, rate: Any) -> None:
         device, sizes, errors, by_unit = self.device, self.sizes, self.errors, self.errors_by_unit

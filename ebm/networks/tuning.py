@@ -2,34 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ebm.graph.checks import Array, non_negative, whole_number
-from ebm.kernels.device import open_device
-from ebm.kernels.jit import Stopwatch
-from ebm.kernels.pacing import progress_bar
-from ebm.kernels.seeds import resolve_seed, stream
+from ebm.kernels.device import Device, open_device
+from ebm.kernels.seeds import stream
+from ebm.learning.checkpoints import Store, data_identity, identity_of
 from ebm.learning.history import History
-from ebm.learning.optimizers import (
-    Adam,
-    Optimizer,
-    Schedule,
-    as_schedule,
-    require_fraction,
-    require_optimizer,
-)
-from ebm.learning.trainer import DivergenceError
+from ebm.learning.loop import DivergenceError, Rates, Trainer, TrainingLoop, unchanged_on_error
+from ebm.learning.optimizers import Adam, Optimizer, Schedule, require_fraction, require_optimizer
+from ebm.learning.streams import DROPOUT, JITTER, SHUFFLE
+from ebm.learning.validation import reading_validation_data
 from ebm.networks.examples import Examples
 from ebm.networks.network import Layer, Network, in_frames, note_usual_values, out_of_frames
 from ebm.networks.passes import BackPropagation
 
-START, SHUFFLE, DROPOUT = range(3)
-"""The random streams of a run."""
 BATCH = 128
 UPDATES, FEWEST_EPOCHS, MOST_EPOCHS = 3000, 20, 1000
 RUN_LENGTH = 8
@@ -67,8 +60,10 @@ def fine_tune(
     dropout: float = 0.0,
     input_dropout: float = 0.0,
     validation: Any = None,
+    validate_every: int | None = None,
     patience: int | None = None,
     callback: Callable[[TuningEpoch], Any] | None = None,
+    checkpoint: Store | None = None,
     seed: int | None = None,
     n_threads: int | None = None,
     device: str = "cpu",
@@ -82,8 +77,7 @@ def fine_tune(
 
     `dropout` and `input_dropout` are the shares of hidden sigmoid units and of inputs that each step
     leaves out. `validation` is ``(data, targets)``, or data alone for an autoencoder, and is scored
-    after each epoch. With `patience`, the run stops after that many epochs without a new lowest
-    loss, and the network ends at its best. The other options are as for `ebm.fit`.
+    by its loss, by default after each epoch. The other options are as for `ebm.fit`.
 
     >>> import ebm
     >>> network, rows = ebm.DBN([2, 8]).classifier(2), [[0, 0], [0, 1], [1, 0], [1, 1]]
@@ -91,7 +85,6 @@ def fine_tune(
     >>> network.predict(rows)
     array([0, 1, 1, 0])
     """
-    watch = Stopwatch()
     if not isinstance(network, Network):
         raise TypeError(
             "fine_tune takes an ebm.Network, such as dbn.classifier(10), dbn.regressor() or "
@@ -100,73 +93,118 @@ def fine_tune(
     require_optimizer(optimizer)
     require_fraction("dropout", dropout)
     require_fraction("input_dropout", input_dropout)
-    if not (callback is None or callable(callback)):
-        raise TypeError(f"callback must be a function, not {callback!r}")
-    if patience is not None and validation is None:
-        raise ValueError("patience needs validation data")
-    patience = None if patience is None else whole_number("patience", patience)
-    shape, seed = as_schedule(schedule), resolve_seed(seed)
-    examples = Examples(network, data, targets)
-    held_out = None if validation is None else _held_out(network, validation, examples)
-    batch_size = min(whole_number("batch_size", batch_size), examples.inputs.n_rows)
-    n_batches = math.ceil(examples.inputs.n_rows / batch_size)
-    if epochs is None:
-        epochs = int(np.clip(UPDATES // n_batches, FEWEST_EPOCHS, MOST_EPOCHS))
-    epochs = whole_number("epochs", epochs)
-    rate = (
-        default_rate(network, optimizer)
-        if learning_rate is None
-        else non_negative("learning_rate", learning_rate)
-    )
-    passes = BackPropagation(
-        _started(network.layers, examples, np.random.default_rng(stream(seed, START))),
-        batch_size,
-        open_device(device, n_threads),
-        optimizer,
-        weight_decay=non_negative("weight_decay", weight_decay),
-        dropout=dropout,
-        input_dropout=input_dropout,
-    )
-    note_usual_values(network.inputs, examples.inputs.mean)
+    regularisation = {
+        "weight_decay": non_negative("weight_decay", weight_decay),
+        "dropout": dropout,
+        "input_dropout": input_dropout,
+    }
+    with unchanged_on_error(network):
+        loop = TrainingLoop(
+            network,
+            epochs=epochs,
+            learning_rate=learning_rate,
+            schedule=schedule,
+            has_validation=validation is not None,
+            validate_every=validate_every,
+            patience=patience,
+            callback=callback,
+            checkpoint=checkpoint,
+            seed=seed,
+        )
+        examples = Examples(network, data, targets)
+        hardware = open_device(device, n_threads)
+        trainer = NetworkTrainer(
+            network, examples, batch_size, optimizer, regularisation, loop.seed, hardware
+        )
+        validator = None
+        if validation is not None:
+            validator = functools.partial(trainer.validate, _held_out(network, validation, examples))
+        loop.start(trainer, validator)
+    return loop.run(progress)
 
-    def scores(runs: Iterable[tuple[Array, Array]]) -> list[float]:
-        totals = sum(np.append(examples.scores(passes.outputs(x), y), len(x)) for x, y in runs)
-        return (totals[:2] / totals[2]).tolist()  # type: ignore[index]
 
-    history, run_size = History(seed, metrics=TuningEpoch._fields), RUN_LENGTH * batch_size
-    noise, best = np.random.default_rng(stream(seed, DROPOUT)), network.layers
-    with progress_bar("Fine-tuning", progress) as report:
-        for epoch in range(1, epochs + 1):
-            try:
-                for x, y in examples.runs(run_size, stream(seed, SHUFFLE, epoch)):
-                    updates = passes.n_updates + np.arange(math.ceil(len(x) / batch_size))
-                    rates = rate * shape(updates / (epochs * n_batches))
-                    passes.learn(x, y, rates, noise)
-                    report(passes.n_updates / (epochs * n_batches), f"epoch {epoch:,} of {epochs:,}")
-            finally:  # Ctrl-C does not cost what has been learned
-                network.layers = _learned(passes, examples, epoch)
-            measures = scores(itertools.islice(examples.runs(2 * batch_size, None), 1))
-            measures += scores(held_out.runs(run_size, None)) if held_out else []
-            history.epochs.append(
-                TuningEpoch(epoch, passes.n_updates, watch.seconds, float(rates[-1]), *measures)
+class NetworkTrainer(Trainer):
+    record = TuningEpoch
+    n_validations = math.inf
+
+    def __init__(
+        self,
+        network: Network,
+        examples: Examples,
+        batch_size: int,
+        optimizer: Optimizer,
+        regularisation: dict[str, float],
+        seed: int,
+        device: Device,
+    ) -> None:
+        self.network, self.examples, self.data = network, examples, examples.inputs
+        self.optimizer, self.regularisation, self.seed = optimizer, regularisation, seed
+        self.batch_size = min(whole_number("batch_size", batch_size), self.data.n_rows)
+        self.n_updates = 0
+        layers = _started(network.layers, examples, np.random.default_rng(stream(seed, JITTER)))
+        self.passes = BackPropagation(layers, self.batch_size, device, optimizer, **regularisation)
+
+    def default_epochs(self, n_batches: int) -> int:
+        return int(np.clip(UPDATES // n_batches, FEWEST_EPOCHS, MOST_EPOCHS))
+
+    def default_rate(self, n_updates: int) -> float:
+        """Adam moves all weights of a unit at once, so wide layers need shorter steps."""
+        rate = min(0.03, 0.08 / max(self.network.sizes) ** 0.5)
+        return rate if isinstance(self.optimizer, Adam) else (1 - self.optimizer.momentum) * 30 * rate
+
+    def begin(self, rate: float) -> None:
+        note_usual_values(self.network.inputs, self.data.mean)
+
+    def epoch(self, number: int, rate_at: Rates) -> Iterator[None]:
+        noise = np.random.default_rng(stream(self.seed, DROPOUT, number))
+        for x, y in self.examples.runs(RUN_LENGTH * self.batch_size, stream(self.seed, SHUFFLE, number)):
+            updates = self.n_updates + np.arange(math.ceil(len(x) / self.batch_size))
+            self.passes.learn(x, y, rate_at(updates), noise)
+            self.n_updates = self.passes.n_updates
+            yield
+        self._write_back(f"in epoch {number:,}")
+
+    def settle(self, *, after_interrupt: bool = False) -> None:
+        """Every whole epoch has been written back already."""
+        if after_interrupt:
+            self._write_back("in its last epoch")
+
+    def _write_back(self, when: str) -> None:
+        layers = self.passes.layers()
+        if not all(np.isfinite(array).all() for layer in layers for array in layer[:2]):
+            raise DivergenceError(
+                f"Fine-tuning diverged {when}: a parameter is no longer finite. "
+                "The network keeps the parameters from before. Lower the learning_rate."
             )
-            if held_out and history["validation_loss"].argmin() == epoch - 1:
-                history.best_epoch, best = epoch, network.layers
-            if patience and epoch - (history.best_epoch or 0) >= patience:
-                history.stop_reason = "patience"
-            if callback and callback(history[-1]):
-                history.stop_reason = "callback"
-            if history.stop_reason != "finished":
-                break
-    if patience:
-        network.layers = best
-    return history
+        self.network.layers = out_of_frames(layers, *self.examples.frames)
 
+    def measure(self) -> list[float]:
+        return self._scores(itertools.islice(self.examples.runs(2 * self.batch_size, None), 1))
 
-def default_rate(network: Network, optimizer: Optimizer) -> float:
-    """Adam moves all weights of a unit at once, so wide layers need shorter steps."""
-    rate = min(0.03, 0.08 / max(network.sizes) ** 0.5)
-    return rate if isinstance(optimizer, Adam) else (1 - optimizer.momentum) * 30 * rate
+    def validate(self, held_out: Examples) -> tuple[float, list[float]]:
+        loss, error = self._scores(held_out.runs(RUN_LENGTH * self.batch_size, None))
+        return -loss, [loss, error]
+
+    def _scores(self, runs: Iterable[tuple[Array, Array]]) -> list[float]:
+        """The mean loss and the mean error."""
+        totals, n_rows = np.zeros(2), 0
+        for x, y in runs:
+            totals += self.examples.scores(self.passes.outputs(x), y)
+            n_rows += len(x)
+        return (totals / n_rows).tolist()
+
+    def identity(self) -> dict[str, str]:
+        facts = identity_of(
+            self.data, batch_size=self.batch_size, optimizer=self.optimizer, **self.regularisation
+        )
+        return {"verb": "fine_tune", **facts, **data_identity(self.examples.targets, "target")}
+
+    def state(self) -> dict[str, Any]:
+        return self.passes.state()
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.passes.restore(state)
+        self.n_updates = self.passes.n_updates
 
 
 def _held_out(network: Network, validation: Any, examples: Examples) -> Examples:
@@ -174,10 +212,8 @@ def _held_out(network: Network, validation: Any, examples: Examples) -> Examples
     if not is_pair and not network.code_depth:
         raise TypeError("validation must be a tuple (data, targets)")
     data, targets = validation if is_pair else (validation, None)
-    try:
+    with reading_validation_data():
         return Examples(network, data, targets, like=examples)
-    except ValueError as error:
-        raise ValueError(f"In the validation data: {error}") from None
 
 
 def _started(layers: list[Layer], examples: Examples, rng: np.random.Generator) -> list[Layer]:
@@ -192,13 +228,3 @@ def _started(layers: list[Layer], examples: Examples, rng: np.random.Generator) 
         bias = framed[number].bias if bias.any() else -usual_input * weights.sum(axis=0)
         framed[number] = Layer(weights, bias, activation)
     return framed
-
-
-def _learned(passes: BackPropagation, examples: Examples, epoch: int) -> list[Layer]:
-    layers = passes.layers()
-    if not all(np.isfinite(array).all() for layer in layers for array in layer[:2]):
-        raise DivergenceError(
-            f"Fine-tuning diverged in epoch {epoch:,}: a parameter is no longer finite. "
-            "The network keeps the parameters from before. Lower the learning_rate."
-        )
-    return out_of_frames(layers, *examples.frames)

@@ -21,9 +21,9 @@ from ebm.graph.checks import Array, whole_number
 from ebm.graph.units import Binary, Gaussian
 from ebm.learning.data import are_probabilities
 from ebm.learning.defaults import FEATURE_DECAY
+from ebm.learning.objectives.contrastive import CD
 from ebm.models.deep import DBN
 from ebm.networks import Network, fine_tune
-from ebm.samplers.contrastive import CD
 from ebm.sklearn.tables import validated
 
 TABLE: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import time
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -13,13 +13,16 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 from ebm.graph.checks import Array
 from ebm.kernels.device import open_device
 from ebm.kernels.projection import Projection, map_rows
+from ebm.learning.checkpoints import Store
 from ebm.learning.data import Dataset
+from ebm.learning.history import Epoch
+from ebm.learning.loop import TrainingLoop
+from ebm.learning.objectives.contrastive import PCD, ContrastiveSteps
 from ebm.learning.optimizers import SGD
-from ebm.learning.phases import Phases
 from ebm.learning.settings import Settings
-from ebm.learning.trainer import Trainer
+from ebm.learning.trainer import ModelTrainer
+from ebm.learning.validation import likelihood_validator
 from ebm.models.machines import RBM
-from ebm.samplers.contrastive import PCD
 from ebm.sklearn.tables import validated
 
 INITIAL_SPREAD = 0.01
@@ -60,30 +63,63 @@ class BernoulliRBM(neural_network.BernoulliRBM):
         )
         self.n_threads, self.device = n_threads, device
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Start afresh, and make `n_iter` passes over `X`, (n_samples, n_features)."""
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        validation: Any = None,
+        patience: int | None = None,
+        callback: Callable[[Epoch], Any] | None = None,
+        checkpoint: Store | None = None,
+    ) -> Self:
+        """Start afresh, and make `n_iter` passes over `X`, (n_samples, n_features).
+
+        The keywords, which scikit-learn's estimator lacks, are those of `ebm.fit`.
+        """
         self._validate_params()
         X, rng = self._checked(X, reset=True), check_random_state(self.random_state)
-        for stale in ("_run", "random_state_"):
+        for stale in ("_trainer", "random_state_"):
             self.__dict__.pop(stale, None)
         self._start(X.shape[1], _float_type(X), rng)
-        run = _Run(self, min(self.batch_size, X.shape[0]))
+        if not self.n_iter:
+            return self
+
+        def after_epoch(epoch: Epoch) -> Any:
+            trainer.write_to(self)
+            if self.verbose:
+                began = loop.history[-2].seconds if epoch.epoch > 1 else 0.0
+                print(
+                    f"[{type(self).__name__}] Iteration {epoch.epoch}, "
+                    f"pseudo-likelihood = {self.score_samples(X).mean():.2f}, "
+                    f"time = {epoch.seconds - began:.2f}s"
+                )
+            return callback and callback(epoch)
+
+        rbm = self.to_rbm()
+        loop = TrainingLoop(
+            rbm,
+            epochs=self.n_iter,
+            learning_rate=self.learning_rate,
+            schedule="constant",
+            has_validation=validation is not None,
+            validate_every=None,
+            patience=patience,
+            callback=after_epoch if self.verbose or callback else None,
+            checkpoint=checkpoint,
+            seed=None,
+        )
+        trainer, validator = _Trainer(self, rbm, X, min(self.batch_size, X.shape[0]), rng), None
+        if validation is not None:
+            options: dict[str, Any] = {"seed": 0, "n_threads": self.n_threads, "device": self.device}
+            validator = likelihood_validator(
+                rbm, self._checked(validation, reset=False), (rbm, rbm), **options
+            )
+        loop.start(trainer, validator)
         try:
-            for iteration in range(1, self.n_iter + 1):
-                began = time.perf_counter()
-                run.learn(X, self.learning_rate, rng)
-                if self.verbose:
-                    run.write_to(self)
-                    print(
-                        f"[{type(self).__name__}] Iteration {iteration}, "
-                        f"pseudo-likelihood = {self.score_samples(X).mean():.2f}, "
-                        f"time = {time.perf_counter() - began:.2f}s"
-                    )
-        except KeyboardInterrupt:
-            run.trainer.settle(after_interrupt=True)
-            raise
+            loop.run(progress=False)
         finally:
-            run.write_to(self)
+            trainer.write_to(self)
         return self
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -95,12 +131,15 @@ class BernoulliRBM(neural_network.BernoulliRBM):
             self.random_state_ = check_random_state(self.random_state)
         if is_first:
             self._start(X.shape[1], np.float64, self.random_state_)
-        run = self.__dict__.pop("_run", None)
-        if run is None or not run.suits(self, X.shape[0]):
-            run = _Run(self, X.shape[0])
-        run.learn(X, self.learning_rate, self.random_state_)
-        run.write_to(self)
-        self._run = run
+        trainer = self.__dict__.pop("_trainer", None)
+        if trainer is None or not trainer.suits(self, X.shape[0]):
+            trainer = _Trainer(self, self.to_rbm(), X[:1], X.shape[0], self.random_state_)
+        else:
+            trainer.reseed(self.random_state_)
+        trainer.learn(X.toarray() if sp.issparse(X) else X, lambda n: np.full(len(n), self.learning_rate))
+        trainer.settle()
+        trainer.write_to(self)
+        self._trainer = trainer
         return self
 
     def transform(self, X: Any) -> Array:
@@ -158,37 +197,48 @@ class BernoulliRBM(neural_network.BernoulliRBM):
         self._n_features_out = self.n_components
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_run"}
+        return {name: value for name, value in super().__getstate__().items() if name != "_trainer"}
 
 
 def _float_type(X: Any) -> Any:
     return np.float32 if X.dtype == np.float32 else np.float64
 
 
-class _LenientTrainer(Trainer):
-    """scikit-learn takes any values and any rate, so large steps are no fault."""
+class _AnyValues(Dataset):
+    """scikit-learn takes values outside [0, 1] too, and has checked them already."""
+
+    def _checked(self, rows: Any) -> Array:
+        return rows.toarray() if sp.issparse(rows) else rows
+
+
+class _Trainer(ModelTrainer):
+    """Goes on from an estimator's attributes, and holds nothing that they do not."""
+
+    def __init__(
+        self, estimator: BernoulliRBM, rbm: RBM, X: Any, batch_size: int, rng: np.random.RandomState
+    ) -> None:
+        self.rbm, self.options = rbm, self._options(estimator, batch_size)
+        n_visible, n_hidden = rbm.weights.shape
+        self.hidden = getattr(estimator, "h_samples_", np.zeros((estimator.batch_size, n_hidden))).copy()
+        objective = PCD(n_chains=len(self.hidden))
+        settings = Settings(objective, batch_size, SGD(), weight_decay=0, centre=False, shuffle=False)
+        # A stream that is read once may hold more rows than it has shown, as `partial_fit` needs.
+        data = _AnyValues(rbm, X if X.shape[0] >= batch_size else iter([X]))
+        super().__init__(rbm, data, settings, 0, open_device(estimator.device, estimator.n_threads))
+        assert isinstance(self.steps, ContrastiveSteps)
+        self.chains, self.steps.is_started = self.steps.negative, True
+        self.chains.states = np.hstack([np.zeros((len(self.hidden), n_visible)), self.hidden])
+        self.reseed(rng)
+
+    def reseed(self, rng: np.random.RandomState) -> None:
+        """Noise is a function of the sweep's number, so `rng` says where counting resumes."""
+        self.chains.sweeps_done = int(rng.randint(1 << 62, dtype=np.int64))
 
     def _fault(self) -> str | None:
-        arrays = map(self.plan.device.download, (self.plan.wiring.weight, self.plan.wiring.bias))
+        """scikit-learn takes any rate, so large steps are no fault."""
+        arrays = map(self.device.download, (self.plan.wiring.weight, self.plan.wiring.bias))
         is_finite = all(np.isfinite(array).all() for array in arrays)
         return None if is_finite else "a parameter is no longer finite"
-
-
-class _Run:
-    """A trainer that goes on from an estimator's attributes. It holds nothing that they do not."""
-
-    def __init__(self, estimator: BernoulliRBM, batch_size: int) -> None:
-        self.rbm, self.options = estimator.to_rbm(), self._options(estimator, batch_size)
-        n_visible, n_hidden = self.rbm.weights.shape
-        self.hidden = getattr(estimator, "h_samples_", np.zeros((estimator.batch_size, n_hidden))).copy()
-        settings = Settings(PCD(n_chains=len(self.hidden)), batch_size, SGD(), weight_decay=0, centre=False)
-        # Plain steps use nothing of the data's statistics, and its values may lie outside [0, 1].
-        no_data = Dataset(self.rbm, iter([np.zeros((1, n_visible))]))
-        device = open_device(estimator.device, estimator.n_threads)
-        self.trainer = _LenientTrainer(self.rbm, no_data, settings, 0, device)
-        assert isinstance(self.trainer.steps, Phases)
-        self.chains, self.trainer.steps.is_started = self.trainer.steps.negative, True
-        self.chains.states = np.hstack([np.zeros((len(self.hidden), n_visible)), self.hidden])
 
     @staticmethod
     def _options(estimator: BernoulliRBM, batch_size: int) -> tuple[Any, ...]:
@@ -208,15 +258,7 @@ class _Run:
             np.array_equal(getattr(estimator, name), own) for name, own in self._attributes().items()
         )
 
-    def learn(self, X: Any, rate: float, rng: np.random.RandomState) -> None:
-        """One pass. Noise is a function of the sweep's number, so `rng` says where counting resumes."""
-        self.chains.sweeps_done, length = int(rng.randint(1 << 62, dtype=np.int64)), self.trainer.run_length
-        for first in range(0, X.shape[0], length):
-            rows = X[first : first + length]
-            self.trainer.learn(rows.toarray() if sp.issparse(rows) else rows, lambda n: np.full(len(n), rate))
-
     def write_to(self, estimator: BernoulliRBM) -> None:
-        self.trainer.settle()
         self.hidden, dtype = self.chains.states[:, len(self.rbm.weights) :], estimator.components_.dtype
         for name, values in self._attributes().items():
             setattr(estimator, name, values.astype(dtype))

@@ -14,10 +14,10 @@ from ebm.graph.checks import Array
 from ebm.graph.model import Model
 from ebm.kernels.jit import Stopwatch
 from ebm.learning.fit import fit
+from ebm.learning.objectives.contrastive import CD, PCD
+from ebm.learning.objectives.formulas import Exact
 from ebm.learning.optimizers import SGD
 from ebm.models.machines import RBM, BoltzmannMachine
-from ebm.samplers.contrastive import CD, PCD
-from ebm.samplers.deterministic import Exact
 from ebm.teaching.datasets import Patterns
 from ebm.teaching.tracing import number_blocks
 

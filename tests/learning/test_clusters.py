@@ -11,8 +11,8 @@ from scipy.special import logsumexp
 import ebm
 from ebm.applications import Forecaster
 from ebm.learning import fit as fitting
-from ebm.learning.calibration import calibrate
-from ebm.learning.clusters import find_clusters
+from ebm.learning.clusters.calibration import calibrate
+from ebm.learning.clusters.finding import find_clusters
 from ebm.learning.data import Dataset
 
 SHARES, NOISE = (0.6, 0.25, 0.1, 0.05), 0.05

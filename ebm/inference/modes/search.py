@@ -13,7 +13,7 @@ from ebm.graph.model import Model
 from ebm.graph.terms import Couplings, row_chunks
 from ebm.graph.units import Gaussian, is_tabular
 from ebm.inference.exact.snapshot import Snapshot
-from ebm.inference.mean_field import Ascent, feature_scales
+from ebm.inference.mean_field import OptimizerState, feature_scales
 from ebm.inference.modes import starts
 from ebm.kernels.chains import Chains
 from ebm.kernels.device import Device
@@ -69,7 +69,9 @@ class ModeSearch:
         self.seed, self.rng = seed, np.random.default_rng(seed)
         self.free = np.asarray(np.isnan(rows).any(axis=0))
         self.scales = feature_scales(model, beta)
-        self.ascent = None if model.parts(CompiledFunction) else Ascent(Snapshot(model, beta), self.free)
+        self.ascent = (
+            None if model.parts(CompiledFunction) else OptimizerState(Snapshot(model, beta), self.free)
+        )
         work = 4 * sum(part.n_pairs for part in model.parts(Couplings)) + FEATURE_WORK * model.n_features
         self.affordable = min(int(WORK / work / len(rows)), most_starts)
         self.is_complete = True

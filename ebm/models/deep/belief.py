@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -17,15 +17,23 @@ from ebm.graph.states import as_data, is_frame, remember_columns
 from ebm.graph.terms import Term
 from ebm.graph.units import Binary, Categorical, Gaussian, Unit
 from ebm.inference.samples import Samples
+from ebm.learning.checkpoints import Store, data_identity
 from ebm.learning.data import Dataset, is_stream
+from ebm.learning.defaults import default_optimizer
 from ebm.learning.greedy import fit_greedily, settings_by_layer
-from ebm.learning.history import History
-from ebm.learning.run import Store, data_identity
-from ebm.models.deep import features, unrolling, wake_sleep
+from ebm.learning.history import Epoch, History
+from ebm.learning.loop import TrainingLoop, unchanged_on_error
+from ebm.learning.objectives.contrastive import CD, Contrastive
+from ebm.learning.optimizers import Schedule
+from ebm.learning.settings import DEFAULT_BATCH, Settings
+from ebm.learning.start import is_untrained
+from ebm.learning.validation import likelihood_validator
+from ebm.models.deep import features, unrolling
 from ebm.models.deep.bound import LowerBound, lower_bound
 from ebm.models.deep.features import LABEL
 from ebm.models.deep.generation import generate
 from ebm.models.deep.joint import joint_model
+from ebm.models.deep.wake_sleep import UpDownTrainer
 from ebm.models.machines import BINARY, RBM
 from ebm.networks.network import Layer, Network, complete_rows, real_columns
 
@@ -97,7 +105,7 @@ class DBN(Stack):
         return all(down is up for down, up in zip(self.generators, self.layers, strict=False))
 
     @property
-    def terms(self) -> list[Term]:
+    def terms(self) -> list[Term]:  # type: ignore[override]
         return [term for rbm in self.layers + ([] if self.is_tied else self.generators) for term in rbm.terms]
 
     def copy(self) -> DBN:
@@ -156,7 +164,7 @@ class DBN(Stack):
     def _identity(self, data: Any, labels: Array | None) -> dict[str, str]:
         facts = data_identity(Dataset(unrolling.inputs_of(self.layers[0]), data))
         if labels is not None:
-            facts["labels' digest"] = str(Dataset(real_columns("label", 1), labels[:, None]).digests[1])
+            facts |= data_identity(Dataset(real_columns("label", 1), labels[:, None]), "label")
         return facts
 
     def _unlabelled_rows(self, data: Any) -> Any:
@@ -227,7 +235,63 @@ class DBN(Stack):
         """
         return joint_model(self.generators, self.top)
 
-    up_down = wake_sleep.up_down
+    def up_down(
+        self,
+        data: Any,
+        *,
+        labels: Any = None,
+        sampler: Contrastive = CD(k=3),  # noqa: B008 (it is frozen)
+        epochs: int | None = None,
+        batch_size: int = DEFAULT_BATCH,
+        learning_rate: float | None = None,
+        schedule: Schedule = "linear",
+        validation: Any = None,
+        validate_every: int | None = None,
+        patience: int | None = None,
+        callback: Callable[[Epoch], Any] | None = None,
+        checkpoint: Store | None = None,
+        seed: int | None = None,
+        n_threads: int | None = None,
+        device: str = "cpu",
+        progress: bool | None = None,
+    ) -> History:
+        """Fine-tune a greedily trained DBN as a generative model, untying its passes up and down.
+
+        `sampler` trains the top RBM, and the pass down starts where its chains stop. The other options
+        are as for `fit`. The history's reconstruction error is that of the visible units in the pass up.
+        """
+        if not isinstance(sampler, Contrastive):
+            raise TypeError(f"sampler must be ebm.CD() or ebm.PCD(), not {sampler!r}")
+        if not self.generators or is_untrained(self.top):
+            raise ValueError("up_down fine-tunes a DBN of two or more hidden layers that ebm.fit has trained")
+        settings = Settings(sampler, batch_size, default_optimizer(sampler))
+        place: dict[str, Any] = {"n_threads": n_threads, "device": device}
+        # This DBN stays tied until the set-up has succeeded.
+        untied = copy.copy(self)
+        untied.generators = [rbm.copy() for rbm in self.generators]
+        with unchanged_on_error(untied):
+            loop = TrainingLoop(
+                untied,
+                epochs=epochs,
+                learning_rate=learning_rate,
+                schedule=schedule,
+                has_validation=validation is not None,
+                validate_every=validate_every,
+                patience=patience,
+                callback=callback,
+                checkpoint=checkpoint,
+                seed=seed,
+            )
+            trainer = UpDownTrainer(
+                self.layers, untied.generators, data, labels, settings, loop.seed, **place
+            )
+            validator = None
+            if validation is not None:
+                ends = self.layers[0], self.top
+                validator = likelihood_validator(untied, validation, ends, seed=loop.seed, **place)
+            loop.start(trainer, validator)
+        self.generators = untied.generators
+        return loop.run(progress)
 
     def classifier(self, n_classes: int) -> Network:
         """A copy of the pass up, under a blank softmax layer. `ebm.fine_tune` trains it."""

@@ -6,124 +6,126 @@ pass up, and the recognition weights from a pass down. That is back-propagation 
 
 from __future__ import annotations
 
-import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array, non_negative, whole_number
+from ebm.graph.checks import Array
 from ebm.kernels.device import Device, open_device
-from ebm.kernels.jit import Stopwatch
-from ebm.kernels.pacing import progress_bar
-from ebm.kernels.seeds import resolve_seed, stream
-from ebm.learning import defaults, start
+from ebm.kernels.seeds import stream
+from ebm.learning.checkpoints import data_identity, identity_of
 from ebm.learning.data import Dataset
-from ebm.learning.history import Epoch, History
-from ebm.learning.optimizers import Adam, Schedule, as_schedule
-from ebm.learning.phases import Phases
-from ebm.learning.settings import DEFAULT_BATCH, Settings
-from ebm.learning.trainer import Trainer
+from ebm.learning.loop import Rates, Trainer
+from ebm.learning.objectives.contrastive import ContrastiveSteps
+from ebm.learning.optimizers import Adam
+from ebm.learning.settings import Settings
+from ebm.learning.streams import DRAWS, SHUFFLE
+from ebm.learning.trainer import ModelTrainer
 from ebm.models.deep import features, unrolling
 from ebm.models.machines import RBM
 from ebm.networks.network import complete_rows, in_frames, out_of_frames, real_columns, shifted
 from ebm.networks.passes import BackPropagation
-from ebm.samplers.contrastive import CD, Contrastive
 
-if TYPE_CHECKING:
-    from ebm.models.deep.belief import DBN
-
-SHUFFLE, DRAWS = 202, 203
-"""The random streams of a run."""
 PLAIN = 0, 1
 SHARE_OF_RATE = 0.3
 """The default rate, as a share of that at which the top RBM would learn from scratch."""
 
 
-def up_down(
-    dbn: DBN,
-    data: Any,
-    *,
-    labels: Any = None,
-    sampler: Contrastive = CD(k=3),  # noqa: B008 (it is frozen)
-    epochs: int | None = None,
-    batch_size: int = DEFAULT_BATCH,
-    learning_rate: float | None = None,
-    schedule: Schedule = "linear",
-    seed: int | None = None,
-    n_threads: int | None = None,
-    device: str = "cpu",
-    progress: bool | None = None,
-) -> History:
-    """Fine-tune a greedily trained DBN as a generative model, untying its passes up and down.
+class UpDownTrainer(Trainer):
+    """`layers` lead up to the top RBM, their last, and `generators` lead down from it."""
 
-    `sampler` trains the top RBM, and the pass down starts where its chains stop. The other options
-    are as for `fit`. The history's reconstruction error is that of the visible units in the pass up.
-    """
-    watch, seed, shape = Stopwatch(), resolve_seed(seed), as_schedule(schedule)
-    if not isinstance(sampler, Contrastive):
-        raise TypeError(f"sampler must be ebm.CD() or ebm.PCD(), not {sampler!r}")
-    if not dbn.generators or start.is_untrained(dbn.top):
-        raise ValueError("up_down fine-tunes a DBN of two or more hidden layers that ebm.fit has trained")
-    settings = Settings(sampler, batch_size, defaults.default_optimizer(sampler))
-    rows, labels = complete_rows(dbn.layers[0], data), features.checked_labels(dbn.top, labels, data)
-    if not rows.is_repeatable:
-        raise ValueError("An iterator can be read only once; pass a function that returns a new one")
-    n_batches = math.ceil(rows.n_rows / settings.batch_size)
-    epochs = defaults.default_epochs(n_batches) if epochs is None else whole_number("epochs", epochs)
-    lifted = features.lifted(dbn.layers[:-1], data, n_threads=n_threads, device=device)
-    of_top = Dataset(dbn.top, lifted if labels is None else features.with_labels(lifted, labels))
-    if learning_rate is None:
-        learning_rate = SHARE_OF_RATE * defaults.default_rate(dbn.top, of_top, settings, epochs * n_batches)
-    rate, place = non_negative("learning_rate", learning_rate), open_device(device, n_threads)
-    trainer, rng = Trainer(dbn.top, of_top, settings, seed, place), np.random.default_rng(stream(seed, DRAWS))
-    dbn.generators = [rbm.copy() for rbm in dbn.generators]
-    pairs = zip(dbn.layers, dbn.generators, strict=False)
-    links = [_Link(up, down, rows, trainer.batch_size, place, rng) for up, down in pairs]
-    history = History(seed)
-    tables = [rows] if labels is None else [rows, Dataset(real_columns("label", 1), labels[:, None])]
-    with progress_bar("Up-down", progress) as report:
-        for epoch in range(1, epochs + 1):
-            orders = (np.random.default_rng(stream(seed, SHUFFLE, epoch)) for _ in tables)
-            batches = (
-                table.runs(trainer.batch_size, order) for table, order in zip(tables, orders, strict=True)
-            )
-            error = 0.0
-            for batch, *label in zip(*batches, strict=True):
-                done = trainer.n_updates / (epochs * n_batches)
-                rates = rate * shape(np.array([done]))
-                error += _step(links, trainer, batch, label, rates) / rows.n_rows
-                report(done, f"epoch {epoch:,} of {epochs:,}")
-            trainer.settle()
-            for link in links:
-                link.write_back()
-            history.epochs.append(Epoch(epoch, trainer.n_updates, watch.seconds, float(rates[0]), error))
-    return history
+    def __init__(
+        self,
+        layers: list[RBM],
+        generators: list[RBM],
+        data: Any,
+        labels: Any,
+        settings: Settings,
+        seed: int,
+        *,
+        n_threads: int | None,
+        device: str,
+    ) -> None:
+        top, hardware = layers[-1], open_device(device, n_threads)
+        self.data, labels = complete_rows(layers[0], data), features.checked_labels(top, labels, data)
+        if not self.data.is_repeatable:
+            raise ValueError("An iterator can be read only once; pass a function that returns a new one")
+        self.tables = [self.data]
+        lifted = features.lifted(layers[:-1], data, n_threads=n_threads, device=device)
+        if labels is not None:
+            self.tables.append(Dataset(real_columns("label", 1), labels[:, None]))
+            lifted = features.with_labels(lifted, labels)
+        self.top = ModelTrainer(top, Dataset(top, lifted), settings, seed, hardware)
+        self.batch_size, self.n_updates = self.top.batch_size, 0
+        pairs = zip(layers, generators, strict=False)
+        self.links = [_Link(up, down, self.data, self.batch_size, hardware) for up, down in pairs]
 
+    def default_epochs(self, n_batches: int) -> int:
+        return self.top.default_epochs(n_batches)
 
-def _step(links: list[_Link], trainer: Trainer, batch: Array, label: list[Array], rates: Array) -> float:
-    """Returns the batch's squared error, summed over its rows."""
-    wake = [shifted(batch, *links[0].frame)]
-    for link in links:
-        wake.append(link.draw_up(wake[-1]))
-    trainer.learn(np.hstack([wake[-1], *label]), lambda _: rates)
-    assert isinstance(trainer.steps, Phases)
-    sleep = [trainer.steps.negative.states[: len(batch), : wake[-1].shape[1]]]
-    for link in reversed(links):
-        sleep.insert(0, link.draw_down(sleep[0]))
-    misses = (links[0].down.outputs(wake[1]) - wake[0]) * links[0].frame[1]
-    for level, link in enumerate(links):
-        link.down.learn(wake[level + 1], wake[level], rates, link.rng)
-        link.up.learn(sleep[level], sleep[level + 1], rates, link.rng)
-    return float(np.square(misses).mean(axis=1).sum())
+    def default_rate(self, n_updates: int) -> float:
+        return SHARE_OF_RATE * self.top.default_rate(n_updates)
+
+    def epoch(self, number: int, rate_at: Rates) -> Iterator[None]:
+        rng, order = (
+            np.random.default_rng(stream(self.top.seed, DRAWS, number)),
+            stream(self.top.seed, SHUFFLE, number),
+        )
+        batches = (table.runs(self.batch_size, np.random.default_rng(order)) for table in self.tables)
+        self._error = 0.0
+        for batch, *label in zip(*batches, strict=True):
+            self._error += self._step(batch, label, rate_at(np.array([self.n_updates])), rng)
+            self.n_updates += 1
+            yield
+
+    def _step(self, batch: Array, label: list[Array], rates: Array, rng: np.random.Generator) -> float:
+        """Returns the batch's squared error, summed over its rows."""
+        links, wake = self.links, [shifted(batch, *self.links[0].frame)]
+        for link in links:
+            wake.append(link.draw_up(wake[-1], rng))
+        self.top.learn(np.hstack([wake[-1], *label]), lambda _: rates)
+        assert isinstance(self.top.steps, ContrastiveSteps)
+        sleep = [self.top.steps.negative.states[: len(batch), : wake[-1].shape[1]]]
+        for link in reversed(links):
+            sleep.insert(0, link.draw_down(sleep[0], rng))
+        misses = (links[0].down.outputs(wake[1]) - wake[0]) * links[0].frame[1]
+        for level, link in enumerate(links):
+            link.down.learn(wake[level + 1], wake[level], rates, rng)
+            link.up.learn(sleep[level], sleep[level + 1], rates, rng)
+        return float(np.square(misses).mean(axis=1).sum())
+
+    def settle(self, *, after_interrupt: bool = False) -> None:
+        self.top.settle(after_interrupt=after_interrupt)
+        for link in self.links:
+            link.write_back()
+
+    def measure(self) -> list[float]:
+        return [self._error / self.data.n_rows]
+
+    def identity(self) -> dict[str, str]:
+        facts = {"verb": "up_down", **identity_of(self.data, **vars(self.top.settings))}
+        return facts | (data_identity(self.tables[1], "label") if self.tables[1:] else {})
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "top": self.top.state(),
+            "links": [[link.up.state(), link.down.state()] for link in self.links],
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.top.restore(state["top"])
+        self.n_updates = self.top.n_updates
+        for link, (up, down) in zip(self.links, state["links"], strict=True):
+            link.up.restore(up)
+            link.down.restore(down)
 
 
 class _Link:
     """The two passes between a pair of layers. Gaussian units are measured in their conditional spread."""
 
-    def __init__(
-        self, up: RBM, down: RBM, data: Dataset, batch_size: int, device: Device, rng: np.random.Generator
-    ) -> None:
-        self.recogniser, self.generator, self.rng = up, down, rng
+    def __init__(self, up: RBM, down: RBM, data: Dataset, batch_size: int, device: Device) -> None:
+        self.recogniser, self.generator = up, down
         self.children = down.groups["v"]
         self.frame: tuple[Any, Any] = PLAIN
         if self.children.variance is not None:
@@ -134,15 +136,17 @@ class _Link:
         )
         self.up, self.down = (BackPropagation(layers, batch_size, device, Adam()) for layers in framed)
 
-    def draw_up(self, children: Array) -> Array:
-        return self._binary(self.up.outputs(children))
+    def draw_up(self, children: Array, rng: np.random.Generator) -> Array:
+        means = self.up.outputs(children)
+        return rng.random(means.shape, np.float32) < means
 
-    def draw_down(self, parents: Array) -> Array:
+    def draw_down(self, parents: Array, rng: np.random.Generator) -> Array:
         means = self.down.outputs(parents)
-        return self._binary(means) if self.children.variance is None else self.rng.normal(means)
-
-    def _binary(self, means: Array) -> Array:
-        return self.rng.random(means.shape, np.float32) < means
+        return (
+            rng.random(means.shape, np.float32) < means
+            if self.children.variance is None
+            else rng.normal(means)
+        )
 
     def write_back(self) -> None:
         [up], [down] = (

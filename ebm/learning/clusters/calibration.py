@@ -12,7 +12,7 @@ from ebm.graph.states import with_hidden
 from ebm.graph.units import TwoValued
 from ebm.inference.mean_field import mean_field
 from ebm.inference.partition import log_partition
-from ebm.learning.clusters import Clusters
+from ebm.learning.clusters.finding import Clusters
 
 ROWS_PER_CLUSTER = 32
 MOST_DOUBT = 0.1

@@ -11,7 +11,7 @@ from ebm.graph.layer import Layer
 from ebm.graph.model import Model
 from ebm.graph.units import Binary, Gaussian, is_tabular
 from ebm.inference.likelihood import log_likelihood
-from ebm.learning.clusters import Clusters
+from ebm.learning.clusters.finding import Clusters
 from ebm.learning.data import Dataset
 from ebm.learning.start import LEAST_VARIANCE, matching_bias
 

@@ -18,7 +18,7 @@ from ebm.kernels.layout import Window
 from ebm.kernels.learning import Averages, Learner, Pace, Rows
 from ebm.kernels.plan import Plan
 from ebm.kernels.weights import Dense
-from ebm.learning.settings import Settings
+from ebm.learning.optimizers import Optimizer
 from ebm.learning.start import LEAST_VARIANCE, Frame
 
 KEPT_ROWS = ("centre", "gain", "spread", "centred_bias", "total_activity", "least_variance")
@@ -31,12 +31,10 @@ def host_terms(model: Model) -> list[Term]:
     return [term for term in learned if not isinstance(term, Couplings) and id(term) not in of_units]
 
 
-def is_centred(model: Model, settings: Settings) -> bool:
+def can_centre(model: Model) -> bool:
     """Centring lets a weight's step move biases too, so it needs them all at its disposal."""
-    return (
-        settings.centre
-        and all(isinstance(term, BuiltIn) for term in model.terms)
-        and not any(group.bias.frozen for group in model.groups.values())
+    return all(isinstance(term, BuiltIn) for term in model.terms) and not any(
+        group.bias.frozen for group in model.groups.values()
     )
 
 
@@ -44,20 +42,22 @@ def presence(part: Couplings) -> Array:
     return part.present() if isinstance(part, Block) else np.ones(part.parameters.shape, dtype=bool)
 
 
-class Ascent:
-    """To take a step, fill in `gradient` and the rows' slopes, and call `climb`."""
+class OptimizerState:
+    """To take a step, fill in `gradient` and the rows' slopes, and call `step`."""
 
-    def __init__(self, plan: Plan, frame: Frame, settings: Settings) -> None:
+    def __init__(
+        self, plan: Plan, frame: Frame, optimizer: Optimizer, sparsity: float | None, *, centre: bool
+    ) -> None:
         self.plan, self.device, self.real, model = plan, plan.device, plan.precision.real, plan.model
         self.host_terms, self.is_hidden = host_terms(model), plan.by_row(model.hidden[plan.model.unit_of]) > 0
-        self.is_centred = is_centred(model, settings)
+        self.is_centred = centre and can_centre(model)
         self.n_weights = (
             plan.weights.forward.stop if isinstance(plan.weights, Dense) else plan.wiring.weight.size
         )
         self._gradient: Any = None
 
-        momentum, memory, epsilon = settings.optimizer.constants
-        numbers = momentum, memory, epsilon, settings.sparsity or 0
+        momentum, memory, epsilon = optimizer.constants
+        numbers = momentum, memory, epsilon, sparsity or 0
         self._host_pace = Pace._make([*map(float, numbers), np.zeros(1)])
 
         def averages(size: int, zeros: Any = self.device.zeros, dtype: Any = self.real) -> Averages:
@@ -133,7 +133,7 @@ class Ascent:
             self._gradient = self.device.zeros(self.n_weights, self.real)
         return self._gradient
 
-    def climb(self, rate: float, host_gradients: list[Array]) -> None:
+    def step(self, rate: float, host_gradients: list[Array]) -> None:
         plan, device, wiring, step = self.plan, self.device, self.plan.wiring, self.real(rate)
         device.for_vectors(learning.climb_rows, range(1), plan.n_rows, wiring, self.learner, step)
         if isinstance(plan.weights, Dense):

@@ -13,9 +13,9 @@ from ebm.graph.layer import Layer
 from ebm.graph.model import Model
 from ebm.graph.terms import Block, Couplings
 from ebm.graph.units import TwoValued
-from ebm.learning.clusters import Clusters
-from ebm.learning.codes import factorial_code, tree_code
-from ebm.learning.mixture import Machine, Mixture, closest_machine
+from ebm.learning.clusters.codes import factorial_code, tree_code
+from ebm.learning.clusters.finding import Clusters
+from ebm.learning.clusters.mixture import Machine, Mixture, closest_machine
 from ebm.learning.start import LEAST_VARIANCE, Frame, learned_couplings, matching_bias
 
 BIT_COST = 0.002

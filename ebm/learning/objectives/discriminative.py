@@ -2,31 +2,54 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+from dataclasses import dataclass
+
 import numpy as np
 
-from ebm.graph.checks import Array
+from ebm.graph.checks import Array, non_negative
 from ebm.graph.model import Model
 from ebm.graph.units import Binary, Categorical
 from ebm.kernels import discrimination, learning
 from ebm.kernels.chains import Chains
 from ebm.kernels.layout import PADDING, Window, padded
 from ebm.kernels.weights import Dense
-from ebm.learning.ascent import Ascent
-from ebm.learning.phases import Phases
-from ebm.samplers.conditional import Discriminative
+from ebm.learning.objectives.contrastive import CD, ContrastiveSteps
+from ebm.learning.objectives.protocol import Steps, StepSetup
 
 SIGMOID_WORK = 32
 """In multiplications."""
 
 
-class DiscriminativePhases(Phases):
-    """Steps of `Discriminative`."""
+@dataclass(frozen=True, kw_only=True)
+class Discriminative(CD):
+    """Raise ``log p(label | inputs) + generative * log p(label, inputs)`` in a restricted machine.
 
-    def __init__(self, ascent: Ascent, method: Discriminative, batch_size: int, seed: int) -> None:
-        super().__init__(ascent, method, batch_size, batch_size, seed)
-        plan, model, device, real = self.plan, self.plan.model, ascent.device, ascent.real
+    `label` names a visible categorical unit. The first term's gradient is exact, and the second's
+    is by contrastive divergence (Larochelle and Bengio, 2008). A row whose label is missing counts
+    in the second alone.
+    """
+
+    label: Hashable
+    generative: float = 0.0
+
+    is_joint = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "generative", non_negative("generative", self.generative))
+
+    def steps(self, setup: StepSetup) -> Steps:
+        return DiscriminativeSteps(self, setup)
+
+
+class DiscriminativeSteps(ContrastiveSteps):
+    def __init__(self, method: Discriminative, setup: StepSetup) -> None:
+        super().__init__(method, setup)
+        optimizer, batch_size = setup.optimizer, setup.batch_size
+        plan, model, device, real = self.plan, self.plan.model, optimizer.device, optimizer.real
         unit, n_classes = model.index(method.label), _count_classes(model, method)
-        is_restricted = plan.storage == "layers" and self.uses_means and not ascent.host_terms
+        is_restricted = plan.storage == "layers" and self.uses_means and not optimizer.host_terms
         if not is_restricted or any(g.hidden and g.units != Binary() for g in model.groups.values()):
             raise ValueError(
                 "Discriminative needs a restricted machine with binary hidden units. "
@@ -52,21 +75,21 @@ class DiscriminativePhases(Phases):
     def _can_fuse(self) -> bool:
         return False
 
-    def take_steps(self, rows: Array, rates: Array) -> None:
+    def take(self, rows: Array, rates: Array) -> None:
         if np.count_nonzero(np.isnan(rows)) > np.count_nonzero(np.isnan(rows[:, self.column])):
             raise ValueError("Discriminative needs every input; fill in the missing ones first")
         truth = np.full(len(rates) * self.batch_size, -1)
         truth[: len(rows)] = np.nan_to_num(rows[:, self.column], nan=-1)
         self._truths = iter(truth.reshape(len(rates), -1))
-        self._share = self.ascent.real(1 / min(len(rows), self.batch_size))
-        super().take_steps(rows, rates)
+        self._share = self.optimizer.real(1 / min(len(rows), self.batch_size))
+        super().take(rows, rates)
 
-    def _release(self, positive: Chains) -> None:
+    def _negative_phase(self, positive: Chains) -> None:
         if self.generative:
-            super()._release(positive)
+            super()._negative_phase(positive)
 
-    def _climb(self, positive: Chains, rate: float) -> None:
-        plan, device, batch, ascent = self.plan, self.plan.device, self.batch, self.ascent
+    def _step(self, positive: Chains, rate: float) -> None:
+        plan, device, batch, optimizer = self.plan, self.plan.device, self.batch, self.optimizer
         for first, chains in zip(
             range(0, batch.n_states, self.batch_size), (positive, self.means), strict=False
         ):
@@ -74,20 +97,20 @@ class DiscriminativePhases(Phases):
             device.for_each(learning.collect, range(self.batch_size), plan.n_rows, chains.buffers, features)
         n_states = batch.n_states + self.cases.n_classes
         device.transpose(batch.features, batch.transposed, n_states, plan.sides[1].start)
-        device.for_vectors(learning.tally, range(1), plan.n_rows, batch, ascent.rows)
-        weight = ascent.real(self.generative)
+        device.for_vectors(learning.tally, range(1), plan.n_rows, batch, optimizer.rows)
+        weight = optimizer.real(self.generative)
         device.for_vectors(
-            discrimination.weigh, range(batch.n_states), plan.n_rows, batch, ascent.rows, weight
+            discrimination.weigh, range(batch.n_states), plan.n_rows, batch, optimizer.rows, weight
         )
         self._add_errors(positive)
         assert isinstance(plan.weights, Dense)
         sources, targets, _, pitch = plan.weights.forward
         shared, shape = batch.features.shifted(columns=targets.start), (len(sources), n_states, len(targets))
-        device.product(batch.transposed, shared, Window(ascent.gradient, 0, pitch), shape)
-        ascent.climb(rate, [])
+        device.product(batch.transposed, shared, Window(optimizer.gradient, 0, pitch), shape)
+        optimizer.step(rate, [])
 
     def _add_errors(self, positive: Chains) -> None:
-        device, wiring, rows = self.plan.device, self.plan.wiring, self.ascent.rows
+        device, wiring, rows = self.plan.device, self.plan.wiring, self.optimizer.rows
         cases = self.cases._replace(sums=self.cases.sums._replace(array=positive.buffers.sums))
         device.overwrite(cases.truth, next(self._truths))
 

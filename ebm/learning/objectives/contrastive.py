@@ -1,15 +1,16 @@
-"""The gradient from chains: statistics with the data clamped, less those of the free model."""
+"""Contrastive divergence: statistics with the data clamped, less those of the free model."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array
+from ebm.graph.checks import Array, whole_number
 from ebm.graph.factors import Factor
-from ebm.graph.model import Model
-from ebm.graph.terms import Block, BuiltIn, Couplings
+from ebm.graph.support import frozen_by, hidden_dependence
+from ebm.graph.terms import BuiltIn
 from ebm.graph.units import TwoValued
 from ebm.kernels import learning
 from ebm.kernels.chains import Chains
@@ -19,45 +20,89 @@ from ebm.kernels.layout import Units, Window, padded
 from ebm.kernels.rules import GIBBS, MEAN
 from ebm.kernels.seeds import stream
 from ebm.kernels.weights import Dense
-from ebm.learning import chain_states
-from ebm.learning.ascent import Ascent
-from ebm.learning.step_limit import StepLimit
-from ebm.samplers.contrastive import PCD, Contrastive
-from ebm.samplers.jumps import ModeJumps
+from ebm.learning.objectives import chain_states
+from ebm.learning.objectives.protocol import Objective, Steps, StepSetup
+from ebm.learning.objectives.step_limit import StepLimit
+from ebm.learning.streams import INCOMPLETE, NEGATIVE, POSITIVE, PROBES
+from ebm.samplers.jumps import ModeJumps, is_keeping_up
 from ebm.samplers.local import Gibbs
-from ebm.samplers.protocol import advance
+from ebm.samplers.protocol import Sampler, advance, moves_single_units, require_sampler
 
-POSITIVE, NEGATIVE, INCOMPLETE, MONITOR, SHUFFLE, JITTER, VALIDATION, CLUSTERS, PROBES = range(10, 19)
-"""The random streams of a run."""
 MAX_FUSED_WORK = 2e10
 """A longer step goes through Python, where Ctrl-C can reach it."""
 ONE_SWEEP = np.ones(1)
 
 
-def hidden_are_independent(model: Model) -> bool:
-    """Whether, given the visible units, no hidden one depends on another."""
-    hidden = model.hidden[model.unit_of]
-    for part in model.parts(Couplings):
-        first, second = hidden[part.first], hidden[part.second]
-        if part.n_pairs and (first[0] and second[0] if isinstance(part, Block) else (first & second).any()):
-            return False
-    return all((hidden[factor.columns].sum(axis=1) <= 1).all() for factor in model.parts(Factor))
+@dataclass(frozen=True)
+class Contrastive(Objective):
+    k: int = 1
+    sampler: Sampler = Gibbs()  # noqa: RUF009 (it is frozen)
+    positive_sweeps: int = 10
+    mean_field: bool | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        require_sampler(self.sampler)
+        for name in ("k", "positive_sweeps"):
+            object.__setattr__(self, name, whole_number(name, getattr(self, name)))
+
+    @property
+    def uses_jumps(self) -> bool:
+        return isinstance(self.sampler, ModeJumps)
+
+    def steps(self, setup: StepSetup) -> Steps:
+        return ContrastiveSteps(self, setup)
 
 
-class Phases:
+@dataclass(frozen=True)
+class CD(Contrastive):
+    """Contrastive divergence: chains start at each batch of data and take `k` sweeps of `sampler`.
+
+    Where hidden or missing units depend on each other, the positive phase samples them for
+    `positive_sweeps` Gibbs sweeps, with the data clamped. With `mean_field`, which is the default
+    for a `DBM`, those sweeps set each hidden unit to its mean instead.
+    """
+
+
+@dataclass(frozen=True)
+class PCD(Contrastive):
+    """Persistent contrastive divergence: as `CD`, but the chains carry on from batch to batch.
+
+    There are `n_chains` of them, by default as many as a batch has rows.
+    """
+
+    n_chains: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.n_chains is not None:
+            object.__setattr__(self, "n_chains", whole_number("n_chains", self.n_chains))
+
+    def persistent_chains(self, batch_size: int) -> int:
+        return self.n_chains or batch_size
+
+
+class ContrastiveSteps(Steps):
     """Steps of CD or PCD."""
 
-    def __init__(
-        self, ascent: Ascent, method: Contrastive, batch_size: int, n_chains: int, seed: int
-    ) -> None:
-        plan, model, device = ascent.plan, ascent.plan.model, ascent.device
-        self.ascent, self.plan, self.method, self.seed = ascent, plan, method, seed
-        self.is_persistent, self.batch_size = isinstance(method, PCD), batch_size
+    def __init__(self, method: Contrastive, setup: StepSetup) -> None:
+        optimizer, _, batch_size, n_chains, seed = setup
+        plan, model, device = optimizer.plan, optimizer.plan.model, optimizer.device
+        if moves_single_units(method) and (factor := frozen_by(model, np.full(model.n_units, np.nan))):
+            raise ValueError(
+                f"The states that {factor!r} forbids may trap chains that change one unit at a time. "
+                "Use sampler=ebm.Exact(), or let a Categorical unit stand for an exactly-one group."
+            )
+        self.optimizer, self.plan, self.method = optimizer, plan, method
+        self.batch_size, self.seed = batch_size, seed
+        self.is_persistent = isinstance(method, PCD)
+        self.reads_model = not moves_single_units(method)
         self.positive = Chains(plan, batch_size, stream(seed, POSITIVE))
         self.incomplete: Chains | None = None
         """Positive chains for batches with missing values, which each row clamps differently."""
         self.negative = Chains(plan, n_chains, stream(seed, NEGATIVE))
-        self.has_hidden, self.is_direct = bool(model.hidden.any()), hidden_are_independent(model)
+        self.has_hidden = bool(model.hidden.any())
+        self.is_direct = hidden_dependence(model) is None
+        """Whether one sweep of the hidden units is the whole positive phase."""
         # A conditional mean has the same expectation as a draw, with less noise; factors need values.
         takes_means = (
             not model.parts(Factor)
@@ -85,9 +130,9 @@ class Phases:
 
         room = padded(batch_size + n_chains)
         self.batch = learning.Batch(
-            features=Window(device.zeros(room * plan.n_rows, ascent.real), 0, plan.n_rows),
-            transposed=Window(device.zeros(room * plan.n_rows, ascent.real), 0, room),
-            shares=device.zeros(room, ascent.real),
+            features=Window(device.zeros(room * plan.n_rows, optimizer.real), 0, plan.n_rows),
+            transposed=Window(device.zeros(room * plan.n_rows, optimizer.real), 0, room),
+            shares=device.zeros(room, optimizer.real),
             n_positive=batch_size,
             n_states=batch_size + n_chains,
         )
@@ -98,10 +143,11 @@ class Phases:
         self.limit = None
         if isinstance(method.sampler, ModeJumps):
             self.limit = StepLimit(self.negative, self.columns, stream(seed, PROBES))
+        self.work = float(plan.work) * (self.batch.n_states + method.k * n_chains + 32)
         self.fused = None
         if isinstance(device, Cpu) and self._can_fuse():
             self.fused = FusedSteps(
-                self.positive, self.negative, ascent.learner, self.batch, device.n_threads
+                self.positive, self.negative, optimizer.learner, self.batch, device.n_threads
             )
 
     def _can_fuse(self) -> bool:
@@ -109,20 +155,17 @@ class Phases:
         return bool(
             self.uses_means
             and plan.storage == "layers"
-            and self.ascent.is_hidden[plan.sides[1]].all()
-            and not self.ascent.is_hidden[plan.sides[0]].any()
+            and self.optimizer.is_hidden[plan.sides[1]].all()
+            and not self.optimizer.is_hidden[plan.sides[0]].any()
             and self.sampler == Gibbs()
             and plan.variant(GIBBS, pinned=False).is_built_in
             and self.work < MAX_FUSED_WORK
         )
 
-    @property
-    def work(self) -> float:
-        """About how many multiplications a step takes."""
-        return float(self.plan.work) * (self.batch.n_states + self.method.k * self.negative.n_chains + 32)
+    def tracks_modes(self) -> bool:
+        return not self.jumps or is_keeping_up(self.negative)
 
-    def take_steps(self, rows: Array, rates: Array) -> None:
-        """A step for each rate: on whole batches of `rows`, or on one short batch."""
+    def take(self, rows: Array, rates: Array) -> None:
         size = self.batch_size
         self._share_out(min(len(rows), size))
         if self.is_persistent and not self.is_started:
@@ -141,7 +184,7 @@ class Phases:
 
     def _start_chains(self, batch: Array) -> None:
         device = self.plan.device
-        values = device.readable(np.require(batch, self.ascent.real, ["C", "W"]))
+        values = device.readable(np.require(batch, self.optimizer.real, ["C", "W"]))
         self.negative.load(
             values, self.columns, device.upload(np.arange(self.negative.n_chains) % len(batch))
         )
@@ -149,22 +192,27 @@ class Phases:
 
     def _take_steps(self, rows: Array, rates: Array) -> None:
         device, size = self.plan.device, self.batch_size
-        values = device.readable(np.require(rows, self.ascent.real, ["C", "W"]))
+        values = device.readable(np.require(rows, self.optimizer.real, ["C", "W"]))
         picks = np.arange(len(rates) * size) % len(rows)
         has_missing = rows.dtype.kind == "f" and bool(np.isnan(rows).any())
         if self.fused and not has_missing:
             self.fused.take(
-                values, self.columns, picks, rates.astype(self.ascent.real), self.method.k, self.is_persistent
+                values,
+                self.columns,
+                picks,
+                rates.astype(self.optimizer.real),
+                self.method.k,
+                self.is_persistent,
             )
-            self.ascent.uncentre()
+            self.optimizer.uncentre()
             return
         placed_picks = device.readable(picks)
         for step, rate in enumerate(rates.tolist()):
             own = slice(step * size, (step + 1) * size)
             is_complete = not (has_missing and np.isnan(rows[own]).any())
-            positive = self._clamp(values, placed_picks[own], is_complete)
-            self._release(positive)
-            self._climb(positive, rate)
+            positive = self._positive_phase(values, placed_picks[own], is_complete)
+            self._negative_phase(positive)
+            self._step(positive, rate)
 
     def _share_out(self, n_rows: int) -> None:
         """A short batch is filled up with rows that count for nothing."""
@@ -173,10 +221,9 @@ class Phases:
             self._shares[:] = 0
             self._shares[:n_rows] = 1 / n_rows
             self._shares[self.batch_size : self.batch_size + n_free] = -1 / n_free
-            self.plan.device.overwrite(self.batch.shares, self._shares.astype(self.ascent.real))
+            self.plan.device.overwrite(self.batch.shares, self._shares.astype(self.optimizer.real))
 
-    def _clamp(self, values: Any, picks: Any, is_complete: bool) -> Chains:
-        """The positive phase."""
+    def _positive_phase(self, values: Any, picks: Any, is_complete: bool) -> Chains:
         chains = self.positive if is_complete else self._pinnable()
         blank = self.blank if is_complete else None
         if blank:
@@ -194,8 +241,7 @@ class Phases:
             self.incomplete = Chains(self.plan, self.batch_size, stream(self.seed, INCOMPLETE), pinnable=True)
         return self.incomplete
 
-    def _release(self, positive: Chains) -> None:
-        """The negative phase."""
+    def _negative_phase(self, positive: Chains) -> None:
         if not self.is_persistent:
             self.negative.take(positive)
             if self.uses_means or self.blank:
@@ -205,26 +251,28 @@ class Phases:
             self.means.take(self.negative)
             self.means.sweep(MEAN, ONE_SWEEP, hidden_only=True)
 
-    def _climb(self, positive: Chains, rate: float) -> None:
-        plan, device, batch, ascent = self.plan, self.plan.device, self.batch, self.ascent
+    def _step(self, positive: Chains, rate: float) -> None:
+        plan, device, batch, optimizer = self.plan, self.plan.device, self.batch, self.optimizer
         for chains, first in ((positive, 0), (self.means, self.batch_size)):
             features = batch.features.shifted(rows=first)
             chains.for_each(learning.collect, range(chains.n_chains), plan.n_rows, chains.buffers, features)
         host_gradients = []
-        if ascent.host_terms:
+        if optimizer.host_terms:
             x = device.download(batch.features.array).reshape(-1, plan.n_rows)[: batch.n_states, plan.row_of]
             shares = self._shares[: batch.n_states]
-            host_gradients = [-term.gradient(x.astype(np.float64), shares) for term in ascent.host_terms]
+            host_gradients = [-term.gradient(x.astype(np.float64), shares) for term in optimizer.host_terms]
         device.transpose(batch.features, batch.transposed, batch.n_states, plan.n_rows)
-        device.for_vectors(learning.tally, range(1), plan.n_rows, batch, ascent.rows)
+        device.for_vectors(learning.tally, range(1), plan.n_rows, batch, optimizer.rows)
         if isinstance(plan.weights, Dense):
             sources, targets, _, pitch = plan.weights.forward
             shape = len(sources), batch.n_states, len(targets)
             shared = batch.features.shifted(columns=targets.start)
-            device.product(batch.transposed, shared, Window(ascent.gradient, 0, pitch), shape)
+            device.product(batch.transposed, shared, Window(optimizer.gradient, 0, pitch), shape)
         else:
-            device.for_vectors(learning.correlate, range(plan.n_rows), 1, plan.wiring, batch, ascent.gradient)
-        ascent.climb(rate, host_gradients)
+            device.for_vectors(
+                learning.correlate, range(plan.n_rows), 1, plan.wiring, batch, optimizer.gradient
+            )
+        optimizer.step(rate, host_gradients)
 
     def state(self) -> dict[str, Any]:
         named = {"positive": self.positive, "incomplete": self.incomplete, "negative": self.negative}
