@@ -31,9 +31,8 @@ from .models.deep import DBM, DBN
 from .models.machines import RBM, BoltzmannMachine
 from .networks import Network, fine_tune
 from .optimize.minimize import minimize
-from .optimize.quadratic.population import PopulationSearch
-from .optimize.search import Interrupted
-from .optimize.solution import Solution
+from .optimize.population.method import PopulationSearch
+from .optimize.results import Interrupted, Solution
 from .problems import Answer, Problem
 from .samplers.annealing import SimulatedAnnealing
 from .samplers.clusters import SwendsenWang

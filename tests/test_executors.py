@@ -16,7 +16,8 @@ from distributed import Client, LocalCluster
 import ebm
 from ebm.cli import main
 from ebm.kernels import workers
-from ebm.problems import runs
+from ebm.optimize import sharing
+from ebm.optimize.walkers import method as walkers
 
 
 class Counting(ThreadPoolExecutor):
@@ -83,7 +84,8 @@ def test_samples_on_a_gpu(cuda):
 
 @pytest.mark.parametrize("sampler", [ebm.SimulatedAnnealing(50), ebm.PopulationSearch(n_sweeps=200)])
 @pytest.mark.parametrize("size", [(300, 6), (420, 200)])
-def test_minimize(sampler, size, pool):
+def test_minimize(sampler, size, pool, monkeypatch):
+    monkeypatch.setattr(sharing, "LEAST_SENT", 0)
     model, options = glass(*size), {"sampler": sampler, "n_chains": 96, "seed": 0}
     far, near = ebm.minimize(model, executor=pool, **options), ebm.minimize(model, **options)
     assert far.state == near.state and np.array_equal(far.chain_energies, near.chain_energies)
@@ -105,8 +107,8 @@ PROBLEMS = {
 
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_problems(name, pool, monkeypatch):
-    monkeypatch.setattr(runs, "TRIP_WORK", 0)
-    monkeypatch.setattr(runs, "UNTIMED_WORK", (1e6, 1e6))
+    monkeypatch.setattr(sharing, "LEAST_SENT", 0)
+    monkeypatch.setattr(walkers, "UNTIMED_WORK", (1e6, 1e6))
     problem = PROBLEMS[name]()
     far, near = (ebm.minimize(problem, seed=0, n_best=3, executor=executor) for executor in (pool, None))
     assert [each.state for each in far.best] == [each.state for each in near.best]

@@ -89,7 +89,7 @@ def solve(
         "search_seconds": best.seconds,
         "state": {str(label): value for label, value in best.state.items()},
     }
-    if instance.format == "tsplib":
+    if instance.format == "tsplib" and isinstance(best, ebm.Answer):
         result["tour"] = best["tour"]
     print(json.dumps(result) if as_json else _describe(result, output))
     if output is not None:
@@ -108,7 +108,7 @@ def _name(name: Any) -> str:
 
 def _describe(result: dict[str, Any], output: Path | None) -> str:
     broken = list(result["broken"])
-    shown = ", ".join(broken[:MOST_SHOWN]) + ", ..." * (len(broken) > MOST_SHOWN)
+    shown = ", ".join(broken[:MOST_SHOWN]) + (", ..." if len(broken) > MOST_SHOWN else "")
     size = f"{len(result['state']):,} variables"
     lines = {
         "Problem": f"{result['problem']}, {size} (format {result['format']}, {result['sense']})",

@@ -11,7 +11,8 @@ from ebm.graph.checks import Array
 from ebm.graph.model import Model
 from ebm.io.text import MAX_VARIABLES, MAX_WEIGHT, Lines
 from ebm.io.triplets import count_from_one
-from ebm.problems.problem import MAX_INTEGER, Problem, Sense
+from ebm.problems.problem import MAX_INTEGER, Problem, build_problem
+from ebm.problems.statement import Sense
 from ebm.problems.terms import Constraints, Terms
 from ebm.problems.variables import Family
 
@@ -53,18 +54,19 @@ def parse_qplib(text: str) -> tuple[Model | Problem, Sense]:
     low, high = np.ceil(low), np.floor(high)
     if (is_unfit := (low > high) | (low < -MAX_INTEGER) | (high > MAX_INTEGER)).any():
         raise lines.error(f"variable {is_unfit.argmax() + 1} needs finite bounds with a whole number between")
-    problem, labels = Problem(), range(1, n + 1)
-    problem.variables.add(Family("x", labels, list(labels), low, high))
+    labels = range(1, n + 1)
     objective = Terms.join([Terms.products(0, weights / 2, *ends), Terms.products(0, linear, np.arange(n))])
-    problem.write_objective(objective.select(objective.weights != 0), offset)
     loads = [
         Terms.products(products[0], product_weights / 2, *products[1:]),
         Terms.products(cells[0], cell_weights, cells[1]),
     ]
-    problem.write_constraints(
-        Constraints.of(Terms.join(loads), m, lambda row: ("constraint", row + 1), lower, upper)
+    problem = build_problem(
+        Family("x", labels, list(labels), low, high),
+        sense=sense,
+        objective=objective.select(objective.weights != 0),
+        offset=offset,
+        constraints=[Constraints(Terms.join(loads), m, lambda row: ("constraint", row + 1), lower, upper)],
     )
-    problem.sense = sense
     return problem, sense
 
 

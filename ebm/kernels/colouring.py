@@ -8,32 +8,20 @@ from ebm.graph.checks import Array
 from ebm.graph.factors import Factor
 from ebm.graph.model import Model
 from ebm.graph.terms import Block, Couplings
+from ebm.kernels.csr import CSR, compress
 from ebm.kernels.jit import kernel
 
 MAX_PAIRS = (1 << 30) - 1
 
 
-@kernel
-def _list_neighbours(first: Array, second: Array, cursor: Array, neighbour: Array, pair: Array) -> None:
-    for number in range(first.size):
-        a, b = first[number], second[number]
-        for row, other in ((a, b), (b, a)):
-            neighbour[cursor[row]], pair[cursor[row]] = other, number
-            cursor[row] += 1
-
-
-def adjacency(n_nodes: int, firsts: list[Array], seconds: list[Array]) -> tuple[Array, Array, Array]:
+def adjacency(n_nodes: int, firsts: list[Array], seconds: list[Array]) -> CSR:
     """Compressed rows of an undirected graph: (start, neighbour, the number of each entry's pair)."""
     first, second = (
         np.concatenate([np.zeros(0, np.int32), *ends], dtype=np.int32) for ends in (firsts, seconds)
     )
     if first.size > MAX_PAIRS:
         raise ValueError(f"A sparse model can have {MAX_PAIRS:,} weights at most, not {first.size:,}")
-    start = np.zeros(n_nodes + 1, dtype=np.int32)
-    np.cumsum(np.bincount(first, minlength=n_nodes) + np.bincount(second, minlength=n_nodes), out=start[1:])
-    neighbour, pair = np.empty((2, 2 * first.size), dtype=np.int32)
-    _list_neighbours(first, second, start.copy(), neighbour, pair)
-    return start, neighbour, pair
+    return compress(n_nodes, first, second, np.arange(first.size, dtype=np.int32), symmetric=True)
 
 
 @kernel

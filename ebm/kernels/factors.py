@@ -15,6 +15,7 @@ from ebm.graph.checks import Array
 from ebm.graph.factors import CompiledFunction, Tabular
 from ebm.graph.units import Categorical, Spin
 from ebm.kernels.access import read
+from ebm.kernels.csr import compress
 from ebm.kernels.jit import Function, Value, inline
 from ebm.kernels.layout import ENERGY_ROWS, LANES, Buffers, Site, Wiring, site_of
 from ebm.kernels.noise import ZERO
@@ -76,9 +77,9 @@ class Callee:
 
 def _by_row(n_rows: int, rows: list[Array], *columns: list[Array]) -> list[Array]:
     """Sort uses by their row. Returns where each row's uses start, then the sorted columns."""
-    owner = np.concatenate(rows)
-    order = owner.argsort(kind="stable")
-    start = np.r_[0, np.bincount(owner, minlength=n_rows).cumsum()]
+    owner = np.concatenate(rows, dtype=int32)
+    uses = np.arange(owner.size, dtype=int32)
+    start, order, _ = compress(n_rows, owner, uses, uses)
     return [array.astype(int32) for array in (start, *(np.concatenate(column)[order] for column in columns))]
 
 

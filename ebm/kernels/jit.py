@@ -35,7 +35,7 @@ def kernel(
     that never `allocates` runs without reference counting.
     """
     # Numba would notice edits to the kernel's own file only, and not to the helpers it calls.
-    digest = hashlib.sha256(_source_digest() + repr(variant).encode()).hexdigest()[:16]
+    digest = hashlib.sha256(source_digest(function) + repr(variant).encode()).hexdigest()[:16]
     function.__qualname__ = f"{function.__name__}_{digest}"
     dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=allocates)(function)
     if cache:
@@ -48,9 +48,16 @@ def allocating_kernel(function: Function) -> Function:
     return kernel(function, allocates=True)
 
 
+def source_digest(function: Function) -> bytes:
+    """Covers this package, and for a kernel that lies elsewhere in the project, its own subpackage too."""
+    shared, own = Path(__file__).parent, Path(function.__code__.co_filename).parent
+    is_elsewhere = own.is_relative_to(shared.parent) and not own.is_relative_to(shared)
+    return _folder_digest(shared) + (_folder_digest(own) if is_elsewhere else b"")
+
+
 @functools.cache
-def _source_digest() -> bytes:
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
+def _folder_digest(folder: Path) -> bytes:
+    sources = sorted(folder.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
 
 

@@ -13,6 +13,7 @@ from ebm.graph.factors import CompiledFunction, Tabular
 from ebm.graph.model import Model
 from ebm.graph.terms import Couplings
 from ebm.graph.units import is_tabular
+from ebm.kernels.jit import Value, inline
 from ebm.kernels.rules import COLDEST, HOTTEST
 
 MAX_DRIVE = 4096.0
@@ -24,6 +25,7 @@ MAX_FLOAT32_FIELD = 2.0**24
 ORDINARY = 2.0**16
 """Energies within this factor of 1 are used as they are."""
 SAMPLE = 4096
+EPSILON = float(np.finfo(float).eps)
 
 
 class Precision(NamedTuple):
@@ -108,3 +110,9 @@ def _are_multiples(values: Array, scale: float) -> bool:
     # A glance at a few settles it for most real-valued weights.
     ratios = (some / scale for some in (values.ravel()[:: 1 + values.size // SAMPLE], values))
     return all((np.abs(own - np.rint(own)) <= 1e-12 * own).all() for own in ratios)
+
+
+@inline
+def sum_rounding(size: Value, n_terms: Value, exact_below: Value) -> Value:
+    """The most by which float64 rounding moves a sum of `n_terms` terms whose sizes add up to `size`."""
+    return (n_terms + 4) * EPSILON * size * (size >= exact_below)

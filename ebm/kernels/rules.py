@@ -40,13 +40,19 @@ def _heat_bath(gain: Value, noise: Value, old: Value, low: Value, high: Value, b
     return where(gain > noise, high, low)
 
 
+@inline
+def metropolis_accepts(cost: Value, noise: Value) -> Value:
+    """Whether to take a move that adds `cost` to beta times the energy. `noise` is exponential."""
+    return cost < noise
+
+
 def _metropolis(tie_cost: Value) -> Function:
     @inline
     def decide(gain: Value, noise: Value, old: Value, low: Value, high: Value, beta: Value) -> Value:
         is_high = old > 0
         tie = where(cast(beta, float32) < FROZEN, tie_cost, NEVER)
         cost = where(gain == ZERO, tie, where(is_high, gain, ZERO - gain))
-        return where(is_high ^ (cost < noise), high, low)
+        return where(is_high ^ metropolis_accepts(cost, noise), high, low)
 
     return decide
 

@@ -1,42 +1,54 @@
-"""The verb `minimize`."""
+"""The verb `minimize`, and the methods that it can choose from."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, TypedDict, Unpack, overload
 
-import numpy as np
-
-from ebm.graph.checks import whole_number
 from ebm.graph.model import Model
-from ebm.graph.states import as_clamp, as_states
-from ebm.inference.arguments import require_model
-from ebm.kernels.cpu.device import Cpu
 from ebm.kernels.device import open_device
-from ebm.kernels.pacing import progress_bar
+from ebm.kernels.jit import Stopwatch
 from ebm.kernels.seeds import resolve_seed
-from ebm.optimize.annealing import Annealing
-from ebm.optimize.centring import centred
-from ebm.optimize.quadratic.population import Evolution, PopulationSearch
-from ebm.optimize.quadratic.translate import is_quadratic
-from ebm.optimize.search import Interrupted, Search, Status
-from ebm.optimize.solution import Solution
-from ebm.samplers.annealing import SimulatedAnnealing
+from ebm.optimize.annealing.method import Annealing
+from ebm.optimize.construction.method import Construction
+from ebm.optimize.population.method import Population, PopulationSearch
+from ebm.optimize.results import Interrupted, Solution, result_of
+from ebm.optimize.search import Search, SearchMethod
+from ebm.optimize.tasks import ModelTask, ProblemTask, Status
+from ebm.optimize.walkers.method import Walkers
+from ebm.problems import Answer, Problem, Progress
 from ebm.samplers.protocol import Sampler
 
-
-@runtime_checkable
-class Solvable(Protocol):
-    """A problem stated in its own terms, which takes the options of `minimize` and answers in kind."""
-
-    @property
-    def minimize(self) -> Callable[..., Any]: ...
+METHODS: tuple[type[SearchMethod], ...] = (Construction, Population, Walkers, Annealing)
+"""In order of preference. The first that suits a search runs, after any preliminary ones that do."""
 
 
-@centred
+class _Options(TypedDict, total=False):
+    sampler: Sampler | PopulationSearch | None
+    time_limit: float | None
+    target: float | None
+    n_chains: int | None
+    n_best: int
+    clamp: Any
+    start: Any
+    seed: int | None
+    n_threads: int | None
+    device: str
+    executor: Executor | None
+    progress: bool | None
+
+
+@overload
 def minimize(
-    model: Model | Solvable,
+    model: Model, *, callback: Callable[[Status], object] | None = None, **options: Unpack[_Options]
+) -> Solution: ...
+@overload
+def minimize(
+    model: Problem, *, callback: Callable[[Progress], object] | None = None, **options: Unpack[_Options]
+) -> Answer: ...
+def minimize(
+    model: Model | Problem,
     *,
     sampler: Sampler | PopulationSearch | None = None,
     time_limit: float | None = None,
@@ -45,18 +57,19 @@ def minimize(
     n_best: int = 1,
     clamp: Any = None,
     start: Any = None,
-    callback: Callable[[Status], Any] | None = None,
+    callback: Callable[[Any], object] | None = None,
     seed: int | None = None,
     n_threads: int | None = None,
     device: str = "cpu",
     executor: Executor | None = None,
     progress: bool | None = None,
-) -> Any:
+) -> Solution | Answer:
     """Search for the state of lowest energy.
 
     The search fills `time_limit` seconds, or without one takes about 1,000 sweeps. It ends early
     at an energy of `target` or less, or when `callback(status)` returns True. The result is never
-    worse than `start`, and keeps the units in `clamp` as they are.
+    worse than `start`, and keeps the units in `clamp` as they are. For a `Problem`, all of these
+    are in its own terms.
 
     The default is `PopulationSearch` where that applies, and else `SimulatedAnnealing`. Any other
     `sampler` is annealed on the default schedule. An `executor`, or a Dask client, shares out the chains.
@@ -66,72 +79,17 @@ def minimize(
     >>> best.state, best.energy
     ({'a': -1, 'b': -1}, 7.0)
     """
-    if isinstance(model, Solvable):
-        return model.minimize(
-            sampler=sampler,
-            time_limit=time_limit,
-            target=target,
-            n_chains=n_chains,
-            n_best=n_best,
-            clamp=clamp,
-            start=start,
-            callback=callback,
-            seed=seed,
-            n_threads=n_threads,
-            device=device,
-            executor=executor,
-            progress=progress,
-        )
-    search = Search(time_limit=time_limit, target=target, n_best=n_best, callback=callback)
-    require_model(model)
-    fixed, seed = as_clamp(model, clamp), resolve_seed(seed)
-    place = open_device(device, n_threads, executor)
-    if fixed.ndim != 1:
-        raise ValueError("minimize takes one value for each clamped unit, not a batch")
-    n_chains = None if n_chains is None else whole_number("n_chains", n_chains)
-    starts = (
-        np.zeros((0, model.n_units)) if start is None else np.atleast_2d(as_states(model, start, "start"))
-    )
-    can_evolve = isinstance(place, Cpu) and is_quadratic(model)
-    if sampler is None:
-        sampler = PopulationSearch() if can_evolve else SimulatedAnnealing()
-    method: Evolution | Annealing
-    if not isinstance(sampler, PopulationSearch):
-        method = Annealing(
-            sampler, search, model, fixed, n_chains or (len(starts) if len(starts) > 1 else None), seed, place
-        )
-    elif isinstance(place, Cpu) and can_evolve:
-        method = Evolution(sampler, search, model, fixed, n_chains, seed, place)
-    else:
-        raise ValueError(
-            'PopulationSearch needs device="cpu", and binary or spin units without factors; '
-            "SimulatedAnnealing takes any model on either device"
-        )
-
-    def solution(stop_reason: str) -> Solution:
-        chain_energies = method.finish()
-        energies, states = map(np.array, zip(*search.best, strict=True))
-        return Solution(
-            state=dict(zip(model.labels, states[0].tolist(), strict=True)),
-            energy=search.energy,
-            states=states,
-            energies=energies,
-            chain_energies=chain_energies,
-            trace=np.array(search.trace).reshape(-1, 2),
-            stop_reason="target" if search.stop_reason == "target" else stop_reason,
-            seed=seed,
-            sampler=method.sampler,
-            n_chains=method.n_chains,
-            seconds=search.watch.seconds,
-            compile_seconds=search.watch.compile_seconds,
-        )
-
-    with progress_bar("Annealing", progress) as search.show:
-        try:
-            is_cut_short = method.run(starts)
-        except KeyboardInterrupt:
-            raise Interrupted(solution("interrupt")) from None
-    best = solution(search.stop_reason or ("time_limit" if is_cut_short else "finished"))
-    if best.energy == np.inf:
-        raise ValueError("Every state that the search found is forbidden by a factor; there may be no other")
-    return best
+    watch = Stopwatch()
+    task = ProblemTask(model, clamp, start) if isinstance(model, Problem) else ModelTask(model, clamp, start)
+    opened = open_device(device, n_threads, executor)
+    seed = resolve_seed(seed)
+    search = Search(task, opened, seed, time_limit, target, n_chains, n_best, sampler, callback, watch)
+    methods = [method for method in METHODS if method.suits(search)]
+    n_preliminary = [method.is_preliminary for method in methods].index(False)
+    try:
+        search.run(methods[: n_preliminary + 1], progress)
+    except KeyboardInterrupt:
+        if not search.best.states:
+            raise
+        raise Interrupted(result_of(search, "interrupt")) from None
+    return result_of(search, search.stop_reason or "finished")

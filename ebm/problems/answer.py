@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ebm.graph.checks import Array
 from ebm.graph.display import Displayed, Summary
 from ebm.graph.labels import is_frame, is_series
 from ebm.problems.expressions import Choice, Expression
+from ebm.problems.statement import Verdict
 from ebm.problems.terms import Terms
 from ebm.problems.variables import Variables
 
@@ -29,6 +30,11 @@ class Outcome(Displayed):
     """The objective, negated if it is to be maximised."""
     _variables: Variables = field(repr=False)
     _values: Array = field(repr=False)
+
+    @classmethod
+    def _of(cls, verdict: Verdict, sign: int, variables: Variables, values: Array, **more: Any) -> Self:
+        objective, broken, _ = verdict
+        return cls(objective, not broken, dict(broken), sign * objective + 0.0, variables, values, **more)
 
     @cached_property
     def state(self) -> dict[Any, Any]:
@@ -47,9 +53,7 @@ class Outcome(Displayed):
             return _arrange([self[entry] for entry in wanted.flat], wanted.shape)
         if wanted in self.state:
             return self.state[wanted]
-        if wanted not in self._variables.families:
-            raise KeyError(f"{wanted!r} is no variable; the names are {list(self._variables.families)[:10]}")
-        family = self._variables.families[wanted]
+        family = self._variables[wanted]
         values = family.decode(self._values)
         if isinstance(family.shape, list):
             return dict(zip(family.shape, values, strict=True))
@@ -73,7 +77,7 @@ class Outcome(Displayed):
         return Summary(repr(self)[1:-1], {}, ("variable", "value"), list(self.state.items()))
 
     def __repr__(self) -> str:
-        names = ", ".join(map(repr, list(self.broken)[:5])) + ", ..." * (len(self.broken) > 5)
+        names = ", ".join(map(repr, list(self.broken)[:5])) + (", ..." if len(self.broken) > 5 else "")
         verdict = "feasible" if self.feasible else f"INFEASIBLE, breaks {names}"
         return f"<{type(self).__name__} objective {self.objective:.15g}, {verdict}>"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 from collections.abc import Hashable
@@ -25,10 +26,11 @@ class Expression:
     __slots__ = ("_parts", "_terms", "constant_size", "variables")
 
     def __init__(self, variables: Variables, terms: Monomials, parts: tuple[Expression, ...] = ()) -> None:
-        self.variables, self._terms, self._parts = variables, terms, parts
-        self.constant_size: float = (
-            parts[0].constant_size + parts[1].constant_size if parts else abs(terms.get((), 0.0))
-        )
+        self.variables = variables
+        self._terms = terms
+        self._parts = parts
+        size = parts[0].constant_size + parts[1].constant_size if parts else abs(terms.get((), 0.0))
+        self.constant_size: float = size
         """What the constant would be if none of its parts had cancelled. Its rounding follows that."""
 
     @property
@@ -99,15 +101,15 @@ class Expression:
         return math.prod([self] * int(float(power)), start=Expression(self.variables, {(): 1.0}))
 
     def _compare(self, other: Any, lower: float, upper: float) -> Any:
-        return NotImplemented if self._lift(other) is None else Comparison(self - other, lower, upper)
+        return NotImplemented if self._lift(other) is None else Relation(self - other, lower, upper)
 
-    def __le__(self, other: Any) -> Comparison:
+    def __le__(self, other: Any) -> Relation:
         return self._compare(other, -math.inf, 0.0)
 
-    def __ge__(self, other: Any) -> Comparison:
+    def __ge__(self, other: Any) -> Relation:
         return self._compare(other, 0.0, math.inf)
 
-    def __eq__(self, other: Any) -> Comparison:  # type: ignore[override]
+    def __eq__(self, other: Any) -> Relation:  # type: ignore[override]
         return self._compare(other, 0.0, 0.0)
 
     def __lt__(self, other: Any) -> Any:
@@ -129,7 +131,7 @@ class Condition(Expression):
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Comparison:
+class Relation:
     expression: Expression
     lower: float
     upper: float
@@ -141,13 +143,13 @@ class Comparison:
         )
 
 
+@dataclass(eq=False, slots=True)
 class Choice:
     """A variable that takes one of some options. Compare it with an option, or another choice."""
 
-    __slots__ = ("family", "first", "variables")
-
-    def __init__(self, variables: Variables, family: Family, first: int) -> None:
-        self.variables, self.family, self.first = variables, family, first
+    variables: Variables
+    family: Family
+    first: int
 
     def __eq__(self, other: Any) -> Condition:  # type: ignore[override]
         if not isinstance(other, Choice):
@@ -155,9 +157,7 @@ class Choice:
         if other.variables is not self.variables:
             raise ValueError("An expression cannot mix the variables of two problems")
         ours, theirs = self.family.positions, other.family.positions
-        pairs = (
-            (self.first + at, other.first + theirs[option]) for option, at in ours.items() if option in theirs
-        )
+        pairs = ((self.first + ours[key], other.first + theirs[key]) for key in ours if key in theirs)
         return Condition(self.variables, {(min(pair), max(pair)): 1.0 for pair in pairs})
 
     def __ne__(self, other: Any) -> Condition:  # type: ignore[override]
@@ -181,14 +181,7 @@ class Expressions(np.ndarray):
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if array.ndim == 0 else array.view(Expressions)
 
-    def __le__(self, other: Any) -> Any:
-        return np.less_equal(self, other, dtype=object)
-
-    def __ge__(self, other: Any) -> Any:
-        return np.greater_equal(self, other, dtype=object)
-
-    def __eq__(self, other: Any) -> Any:
-        return np.equal(self, other, dtype=object)
-
-    def __ne__(self, other: Any) -> Any:
-        return np.not_equal(self, other, dtype=object)
+    __le__: Any = functools.partialmethod(np.less_equal, dtype=object)
+    __ge__: Any = functools.partialmethod(np.greater_equal, dtype=object)
+    __eq__: Any = functools.partialmethod(np.equal, dtype=object)
+    __ne__: Any = functools.partialmethod(np.not_equal, dtype=object)

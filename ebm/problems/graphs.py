@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from ebm.graph.checks import Array, finite_copy, non_negative, whole_number
-from ebm.problems.packings import Colouring, Conflicts, HeaviestSet
-from ebm.problems.problem import Problem
+from ebm.problems.conflicts import Colouring, Conflicts, HeaviestSet
+from ebm.problems.problem import Problem, build_problem
 from ebm.problems.terms import Constraints, Terms
 from ebm.problems.variables import Family
 
@@ -29,9 +29,14 @@ class EdgeList(NamedTuple):
     def family(self, name: str, **kind: Any) -> Family:
         return Family(name, self.nodes, list(self.nodes), **kind)
 
-    def adjacency(self) -> Any:
+    def adjacency(self) -> sp.csr_array:
         ends = np.r_[self.first, self.second], np.r_[self.second, self.first]
         return sp.csr_array((np.ones(ends[0].size, dtype=bool), ends), (len(self.nodes),) * 2)
+
+
+class GraphPartition(NamedTuple):
+    n_nodes: int
+    n_parts: int
 
 
 def max_cut(graph: Any, weight: str | None = "weight") -> Problem:
@@ -41,13 +46,10 @@ def max_cut(graph: Any, weight: str | None = "weight") -> Problem:
     >>> ebm.minimize(max_cut(nx.cycle_graph(5))).objective
     4.0
     """
-    edges, problem = _edge_list(graph, weight), Problem()
-    problem.variables.add(edges.family("side", low=-1, step=2))
-    problem.write_objective(
-        Terms.products(0, -edges.weights / 2, edges.first, edges.second), edges.weights.sum() / 2
-    )
-    problem.sense = "maximize"
-    return problem
+    edges = _edge_list(graph, weight)
+    cut = Terms.products(0, -edges.weights / 2, edges.first, edges.second)
+    sides = edges.family("side", low=-1, step=2)
+    return build_problem(sides, sense="maximize", objective=cut, offset=edges.weights.sum() / 2)
 
 
 def coloring(graph: Any, colors: int | None = None) -> Problem:
@@ -59,24 +61,16 @@ def coloring(graph: Any, colors: int | None = None) -> Problem:
     >>> ebm.minimize(coloring(nx.petersen_graph())).objective
     3.0
     """
-    edges, problem = _edge_list(graph, None, refuse_loops="be coloured"), Problem()
+    edges = _edge_list(graph, None, refuse_loops="be coloured")
     conflicts = Conflicts(edges.nodes, edges.adjacency(), "edge")
-    greedy = conflicts.greedy_colours()
-    if colors is None:
-        # Twice the greedy count leaves room for a user's own start, pins and constraints.
-        count = int(min(2 * (greedy.max() + 1), len(edges.nodes)))
-    else:
-        count = min(whole_number("colors", colors), len(edges.nodes))
-    problem.variables.add(edges.family("color", options=range(count)))
-    problem.shortcut = shortcut = Colouring(conflicts, count, colors is None)
-    problem.guess, problem.bound = greedy % count, 0.0
+    # Twice the greedy count leaves room for a user's own start, pins and constraints.
+    enough = 2 * (int(conflicts.greedy_colours.max()) + 1)
+    count = min(enough if colors is None else whole_number("colors", colors), len(edges.nodes))
+    families = [edges.family("color", options=range(count))]
     if colors is None:
         used = [("color used", colour) for colour in range(count)]
-        problem.variables.add(Family("color used", used, (count,), is_hidden=True))
-        problem.complete, problem.guess = shortcut.complete, shortcut.complete(greedy)
-        # A greedy search from the busiest vertex gives a clique, each of whose vertices needs a colour.
-        problem.bound = float(_greedy_clique_size(conflicts))
-    return problem
+        families.append(Family("color used", used, (count,), is_hidden=True))
+    return build_problem(*families, structure=Colouring(conflicts, count, is_fewest=colors is None))
 
 
 def independent_set(graph: Any, weight: str | None = None) -> Problem:
@@ -85,9 +79,7 @@ def independent_set(graph: Any, weight: str | None = None) -> Problem:
     A node's variable, in "chosen", is 1 if it is in the set.
     """
     edges = _edge_list(graph, None, refuse_loops="be in an independent set")
-    return _heaviest_set(
-        edges, Conflicts(edges.nodes, edges.adjacency(), "edge"), _node_weights(graph, weight)
-    )
+    return _heaviest_set(graph, weight, Conflicts(edges.nodes, edges.adjacency(), "edge"))
 
 
 def clique(graph: Any, weight: str | None = None) -> Problem:
@@ -106,7 +98,7 @@ def clique(graph: Any, weight: str | None = None) -> Problem:
     starts = np.r_[0, is_apart.sum(axis=1).cumsum()].astype(np.int32)
     others = np.broadcast_to(np.arange(len(is_apart), dtype=np.int32), is_apart.shape)[is_apart]
     matrix = sp.csr_array((np.ones(others.size, dtype=bool), others, starts), is_apart.shape)
-    return _heaviest_set(edges, Conflicts(edges.nodes, matrix, "no edge"), _node_weights(graph, weight))
+    return _heaviest_set(graph, weight, Conflicts(edges.nodes, matrix, "no edge"))
 
 
 def graph_partition(
@@ -116,44 +108,32 @@ def graph_partition(
 
     A part's size may differ from the even share by the fraction `imbalance`, or by rounding.
     """
-    edges, problem, k = _edge_list(graph, weight), Problem(), whole_number("parts", parts)
-    n, part = len(edges.nodes), np.arange(k)
+    edges = _edge_list(graph, weight)
+    n, k = len(edges.nodes), whole_number("parts", parts)
     if k > n:
         raise ValueError(f"{n:,} nodes cannot fill {k:,} parts")
-    problem.variables.add(edges.family("part", options=range(k)))
-    ends = edges.first[:, None] * k + part, edges.second[:, None] * k + part
-    problem.write_objective(Terms.products(0, -edges.weights[:, None], *ends), edges.weights.sum())
-    give = non_negative("imbalance", imbalance) * n / k + 1e-9
-    least, most = min(n // k, np.ceil(n / k - give)), max(-(-n // k), np.floor(n / k + give))
-    sizes = Terms.products(part, 1, np.arange(n)[:, None] * k + part)
-    problem.write_constraints(Constraints.of(sizes, k, lambda row: ("size", row), least, most))
-    problem.guess = np.arange(n) * k // n
-    return problem
+    is_in_part = np.arange(n * k).reshape(n, k)
+    slack = non_negative("imbalance", imbalance) * n / k + 1e-9
+    least = min(np.floor(n / k), np.ceil(n / k - slack))
+    most = max(np.ceil(n / k), np.floor(n / k + slack))
+    uncut = Terms.products(0, -edges.weights[:, None], is_in_part[edges.first], is_in_part[edges.second])
+    sizes = Terms.products(np.arange(k), 1, is_in_part)
+    return build_problem(
+        edges.family("part", options=range(k)),
+        objective=uncut,
+        offset=edges.weights.sum(),
+        constraints=[Constraints(sizes, k, lambda row: ("size", row), least, most)],
+        structure=GraphPartition(n, k),
+    )
 
 
-def _heaviest_set(edges: EdgeList, conflicts: Conflicts, weights: Any) -> Problem:
-    problem = Problem()
-    problem.variables.add(edges.family("chosen"))
-    problem.shortcut = HeaviestSet(conflicts, finite_copy("The node weights", weights, (len(edges.nodes),)))
-    problem.sense, problem.guess = "maximize", np.zeros(len(edges.nodes), np.int64)
-    return problem
-
-
-def _greedy_clique_size(conflicts: Conflicts) -> int:
-    degrees, candidates, size = np.diff(conflicts.matrix.indptr), np.arange(len(conflicts.nodes)), 0
-    while candidates.size:
-        busiest = candidates[degrees[candidates].argmax()]
-        candidates, size = np.intersect1d(candidates, conflicts.neighbours(busiest)), size + 1
-    return size
-
-
-def _node_weights(graph: Any, weight: str | None) -> Any:
-    if weight is None:
-        return 1.0
-    weights = dict(graph.nodes(data=weight))
-    if missing := [node for node, value in weights.items() if value is None]:
+def _heaviest_set(graph: Any, weight: str | None, conflicts: Conflicts) -> Problem:
+    nodes = conflicts.nodes
+    by_node = dict.fromkeys(nodes, 1.0) if weight is None else dict(graph.nodes(data=weight))
+    if missing := [node for node, value in by_node.items() if value is None]:
         raise ValueError(f"The node {missing[0]!r} has no attribute {weight!r}")
-    return list(weights.values())
+    structure = HeaviestSet(conflicts, finite_copy("The node weights", list(by_node.values()), (len(nodes),)))
+    return build_problem(Family("chosen", nodes, list(nodes)), sense="maximize", structure=structure)
 
 
 def _edge_list(graph: Any, weight: str | None, refuse_loops: str = "") -> EdgeList:
@@ -163,16 +143,13 @@ def _edge_list(graph: Any, weight: str | None, refuse_loops: str = "") -> EdgeLi
             raise TypeError(f"graph must be a NetworkX graph, not {type(graph).__name__}")
         index = {node: position for position, node in enumerate(graph)}
         ends = np.fromiter((index[node] for edge in graph.edges() for node in edge), np.int64)
-        weights = 1.0 if weight is None else [value for *_, value in graph.edges(data=weight, default=1.0)]
-        graph = EdgeList(
-            list(index), ends[::2], ends[1::2], finite_copy("The edge weights", weights, (ends.size // 2,))
-        )
+        listed = 1.0 if weight is None else [value for *_, value in graph.edges(data=weight, default=1.0)]
+        weights = finite_copy("The edge weights", listed, (ends.size // 2,))
+        graph = EdgeList(list(index), ends[::2], ends[1::2], weights)
     if not len(graph.nodes):
         raise ValueError("The graph has no nodes")
     is_link = graph.first != graph.second
     if refuse_loops and not is_link.all():
         node = graph.nodes[graph.first[is_link.argmin()]]
-        raise ValueError(
-            f"The node {node!r} has an edge to itself, so it cannot {refuse_loops}; remove the loop"
-        )
+        raise ValueError(f"The node {node!r} has an edge to itself, so it cannot {refuse_loops}; remove it")
     return EdgeList(graph.nodes, graph.first[is_link], graph.second[is_link], graph.weights[is_link])

@@ -6,9 +6,10 @@ no terms, which is legal. The two can be told apart only while the keys are bein
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
+
+import numpy as np
 
 
 class VariableDict(dict[Hashable, Any]):
@@ -16,55 +17,42 @@ class VariableDict(dict[Hashable, Any]):
 
     def __init__(self, items: Iterable[tuple[Hashable, Any]], on_sum: Callable[[], object]) -> None:
         super().__init__(items)
-        self._on_sum = on_sum
+        self.on_sum = on_sum
 
     def __iter__(self) -> Iterator[Hashable]:
         for key in self.keys():
-            yield _watched(key, self, 0) if isinstance(key, _NUMBERS) and not isinstance(key, bool) else key
+            is_number = type(key) is int or isinstance(key, float | np.integer)
+            yield self.watched(key, 0) if is_number else key
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (list(self.items()),)
-
-
-_NUMBERS = (numbers.Integral, float)
+    def watched(self, number: Any, n_summed: int) -> Any:
+        """A key, if `n_summed` is 0, and else the sum of that many keys."""
+        if n_summed == len(self):
+            self.on_sum()
+            return number
+        watched = _WatchedFloat(number) if isinstance(number, float) else _WatchedInt(number)
+        watched.owner, watched.n_summed = self, n_summed
+        return watched
 
 
 class _Watched:
-    """A key, if `n_summed` is 0, and else the sum of that many keys. It acts as the plain number."""
-
     real: Any
     owner: VariableDict
     n_summed: int
 
     def __radd__(self, other: Any) -> Any:
         is_first = type(other) is int and other == 0 and self.n_summed == 0
-        return self._sum(self.real, 1) if is_first else other + self.real
+        return self.owner.watched(self.real, 1) if is_first else other + self.real
 
     def __add__(self, other: Any) -> Any:
         if self.n_summed and isinstance(other, _Watched) and other.owner is self.owner:
-            return self._sum(self.real + other.real, self.n_summed + 1)
+            return self.owner.watched(self.real + other.real, self.n_summed + 1)
         return self.real + other
-
-    def _sum(self, total: float, n_summed: int) -> Any:
-        if n_summed < len(self.owner):
-            return _watched(total, self.owner, n_summed)
-        self.owner._on_sum()
-        return total
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self.real), (self.real,)
 
 
-class _WatchedInt(_Watched, int):
-    pass
+class _WatchedInt(_Watched, int): ...
 
 
-class _WatchedFloat(_Watched, float):
-    pass
-
-
-def _watched(number: Any, owner: VariableDict, n_summed: int) -> _Watched:
-    watched = _WatchedFloat(number) if isinstance(number, float) else _WatchedInt(number)
-    watched.owner = owner
-    watched.n_summed = n_summed
-    return watched
+class _WatchedFloat(_Watched, float): ...

@@ -4,32 +4,27 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from concurrent.futures import Executor
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ebm.graph.checks import Array, finite_copy, non_negative, whole_number
+from ebm.graph.checks import finite_copy, non_negative, whole_number
 from ebm.graph.labels import Axis, align, as_mapping, is_default, is_frame, is_series
 from ebm.graph.model import Model
-from ebm.problems.answer import Answer, Outcome
-from ebm.problems.expressions import Choice, Comparison, Condition, Expression, Expressions
+from ebm.problems.answer import Outcome
+from ebm.problems.expressions import Choice, Condition, Expression, Expressions, Relation
 from ebm.problems.keys import VariableDict
-from ebm.problems.polynomials import Polynomials
 from ebm.problems.qubo import Qubo
+from ebm.problems.statement import Sense, Statement
 from ebm.problems.terms import Constraints, Terms
 from ebm.problems.variables import MAX_VARIABLES, Family, Variables
-from ebm.problems.walker import Form, Shortcut
-
-if TYPE_CHECKING:
-    from ebm.problems.answer import Progress
 
 MAX_INTEGER = 10**15
 
 Keys: TypeAlias = int | tuple[int, ...] | Iterable[Hashable] | None
-Sense: TypeAlias = Literal["minimize", "maximize"]
 
 
 class Problem:
@@ -50,22 +45,10 @@ class Problem:
     """
 
     def __init__(self) -> None:
-        self.variables = Variables()
-        self.sense: Sense = "minimize"
-        self._objective, self._offset = Terms.of([]), 0.0
-        self._constraints: list[Constraints] = []
+        self.statement = Statement(Variables())
         self._names: set[Hashable] = set()
         self._summed: list[Hashable] = []
         """The names of the dicts whose keys were summed since the last objective or constraint."""
-        self._polynomials: Polynomials | None = None
-        self.shortcut: Shortcut | None = None
-        self._is_written = False
-        self.guess: Array | None = None
-        """Values that a builder knows to be a good start."""
-        self.bound: float | None = None
-        """An objective that a builder knows cannot be beaten."""
-        self.complete: Callable[[Array], Array] = np.asarray
-        """Sets a builder's hidden variables to suit the others."""
 
     # Variables
 
@@ -98,27 +81,21 @@ class Problem:
         return self._declare(Family(name, *_labels(name, len(options)), options=options, is_permutation=True))
 
     def _declare(self, family: Family) -> Any:
-        self._change()
-        self.variables.add(family)
-        self.guess = None
+        self.statement.begin_change()
+        self.statement.variables.add(family)
         return self[family.name]
 
     def __getitem__(self, name: Hashable) -> Any:
         """The variables that were declared under a name, as by a builder."""
-        if name not in self.variables.families:
-            raise KeyError(
-                f"No variables are named {name!r}; the names are {list(self.variables.families)[:10]}"
-            )
-        family, variables = self.variables.families[name], self.variables
-        firsts = range(
-            family.first_feature, family.first_feature + family.width * len(family.labels), family.width
-        )
+        variables = self.statement.variables
+        family = variables[name]
+        firsts = range(family.first_feature, family.stop_feature, family.width)
         made = [
             Choice(variables, family, at) if family.options else Expression(variables, {(at,): 1.0})
             for at in firsts
         ]
         if isinstance(family.shape, list):
-            return VariableDict(zip(family.shape, made, strict=True), lambda: self._summed.append(name))
+            return VariableDict(zip(family.shape, made, strict=True), partial(self._summed.append, name))
         array = np.fromiter(made, object, len(made)).reshape(family.shape)
         return array.view(Expressions) if family.shape else made[0]
 
@@ -130,10 +107,13 @@ class Problem:
         if not isinstance(objective, Expression | numbers.Real):
             raise TypeError(f"The objective must be one expression, not {type(objective).__name__}")
         self._refuse_summed_keys("The objective", [objective])
-        terms = (Expression(self.variables, {}) + objective).terms
-        self._change()
-        self.write_objective(Terms.of([terms]), terms.get((), 0.0))
-        self.sense = sense
+        monomials = (Expression(self.statement.variables, {}) + objective).terms
+        terms = Terms.of([monomials])
+        terms.validate("the objective")
+        self.statement.begin_change()
+        self.statement.objective = terms
+        self.statement.offset = monomials.get((), 0.0)
+        self.statement.sense = sense
 
     def add_constraint(self, name: Hashable, constraint: Any, *, weight: float | None = None) -> None:
         """Require a comparison, or each one of an array, list or dict, which are named ``(name, key)``.
@@ -141,7 +121,7 @@ class Problem:
         With a `weight` it is soft: it may be broken, and each unit by which it is worsens the
         objective by that much.
         """
-        if not isinstance(name, Hashable) or isinstance(name, Comparison):
+        if not isinstance(name, Hashable) or isinstance(name, Relation):
             raise TypeError("add_constraint takes a name first, and then the constraint")
         if name in self._names:
             raise ValueError(f"The problem already has a constraint named {name!r}")
@@ -150,95 +130,47 @@ class Problem:
         rows = [self._comparison(*entry) for entry in zip(names, entries, strict=True)]
         polynomials = [row.expression.terms for row in rows]
         constants = np.array([terms.get((), 0.0) for terms in polynomials])
-        lower, upper = [row.lower for row in rows] - constants, [row.upper for row in rows] - constants
+        lower = [row.lower for row in rows] - constants
+        upper = [row.upper for row in rows] - constants
         cost = np.inf if weight is None else non_negative("weight", weight)
         sizes = [row.expression.constant_size for row in rows]
-        self._change()
-        self.write_constraints(
-            Constraints.of(Terms.of(polynomials), len(rows), names.__getitem__, lower, upper, cost, sizes)
-        )
+        added = Constraints(Terms.of(polynomials), len(rows), names.__getitem__, lower, upper, cost, sizes)
+        self.statement.begin_change()
+        self.statement.constraints.append(added)
         self._names.add(name)
 
     def _refuse_summed_keys(self, what: str, entries: list[Any]) -> None:
-        summed, self._summed = self._summed, []
+        summed = self._summed.copy()
+        self._summed.clear()
         if summed and any(isinstance(entry, numbers.Real | np.bool_) for entry in entries):
-            raise TypeError(
-                f"{what} has no variables: summing the dict {summed[-1]!r} adds its keys; sum its .values()"
-            )
+            raise TypeError(f"{what} has no variables: it sums the keys of {summed[-1]!r}, not its .values()")
 
-    def _comparison(self, name: Hashable, entry: Any) -> Comparison:
+    def _comparison(self, name: Hashable, entry: Any) -> Relation:
         if isinstance(entry, bool | np.bool_):  # a sum over nothing is a plain 0
-            entry = Expression(self.variables, {(): float(entry)}) >= 1
+            entry = Expression(self.statement.variables, {(): float(entry)}) >= 1
         elif isinstance(entry, Condition):
             entry = entry >= 1
-        if not isinstance(entry, Comparison):
+        if not isinstance(entry, Relation):
             raise TypeError(f"The constraint {name!r} must be a comparison by <=, >= or ==, not {entry!r}")
-        if entry.expression.variables is not self.variables:
+        if entry.expression.variables is not self.statement.variables:
             raise ValueError(f"The constraint {name!r} is over the variables of another problem")
         return entry
 
-    def write_objective(self, terms: Terms, offset: float = 0.0) -> None:
-        """`set_objective` for builders, which work on arrays."""
-        terms.validate("the objective")
-        self._objective, self._offset, self._polynomials = terms, offset, None
-
-    def write_constraints(self, constraints: Constraints) -> None:
-        """`add_constraint` for builders."""
-        constraints.terms.validate("a constraint")
-        self._constraints.append(constraints)
-        self._polynomials = None
-
-    def _write_out(self) -> None:
-        if self.shortcut and not self._is_written:
-            self.shortcut.write(self)
-            self._is_written = True
-
-    def _change(self) -> None:
-        """What a builder knew of its problem need not hold for a changed one."""
-        self._write_out()
-        self.shortcut = self.bound = self._polynomials = None
-
-    @property
-    def sign(self) -> int:
-        return -1 if self.sense == "maximize" else 1
-
-    def polynomials(self) -> Polynomials:
-        if not len(self.variables):
-            raise ValueError("The problem has no variables")
-        self._write_out()
-        if self._polynomials is None:
-            rows = Constraints.join(self._constraints)
-            self._polynomials = Polynomials(
-                self.variables.snapshot(), self._objective, self._offset, self.sign, rows
-            )
-        return self._polynomials
-
-    @property
-    def form(self) -> Form:
-        return self.shortcut or self.polynomials()
-
     # Using it
-
-    def values_of(self, state: Mapping[Any, Any] | Outcome, name: str = "state") -> Array:
-        values, is_given = self.variables.encode(state.state if isinstance(state, Outcome) else state, name)
-        if (is_missing := ~is_given & (self.variables.column("is_hidden") == 0)).any():
-            raise ValueError(f"{name} has no value for {list(self.variables.index)[is_missing.argmax()]!r}")
-        return self.complete(values)
 
     def evaluate(self, state: Mapping[Any, Any] | Outcome) -> Outcome:
         """The objective of a state, and the constraints that it breaks."""
-        values = self.values_of(state)
-        objective, broken, _ = self.form.judge(values)
-        return Outcome(
-            objective, not broken, broken, self.sign * objective, self.variables.snapshot(), values
-        )
+        statement = self.statement
+        values = statement.values_of(state.state if isinstance(state, Outcome) else state, "state")
+        verdict = statement.formulation(is_pinned=np.zeros(values.size, dtype=bool)).judge(values)
+        return Outcome._of(verdict, statement.sign, statement.variables.snapshot(), values)
 
     def to_model(self, penalty: float | None = None) -> Model:
         """Binary units whose lowest energy is the best objective, negated if that is a maximum.
 
         Slack and penalties are added. The default `penalty` is large enough for any problem.
         """
-        return Qubo(self.polynomials(), penalty).model()
+        return Qubo(self.statement.polynomials(), penalty).model()
 
     def to_qubo(self, penalty: float | None = None) -> tuple[dict[tuple[Any, Any], float], float]:
         """`to_model` as ``(Q, offset)``."""
@@ -246,39 +178,24 @@ class Problem:
 
     def decode(self, bits: Mapping[Any, Any]) -> Outcome:
         """What a state of `to_model` or `to_qubo` means. A choice with no single 1 is mended."""
-        qubo, bits = Qubo(self.polynomials()), as_mapping("bits", bits)
+        qubo = Qubo(self.statement.polynomials())
+        bits = as_mapping("bits", bits)
         if missing := [label for label in qubo.own_labels if label not in bits]:
             raise ValueError(f"bits has no value for {missing[0]!r}")
         values = qubo.decode(np.array([bits[label] for label in qubo.own_labels]))
-        return self.evaluate(self.variables.state(values))
-
-    def minimize(
-        self,
-        *,
-        sampler: Any = None,
-        time_limit: float | None = None,
-        target: float | None = None,
-        n_chains: int | None = None,
-        n_best: int = 1,
-        clamp: Mapping[Any, Any] | None = None,
-        start: Any = None,
-        callback: Callable[[Progress], Any] | None = None,
-        seed: int | None = None,
-        n_threads: int | None = None,
-        device: str = "cpu",
-        executor: Executor | None = None,
-        progress: bool | None = None,
-    ) -> Answer:
-        """What `ebm.minimize` does with a problem. `target` is an objective, and `start` a state."""
-        from ebm.problems.solving import Solve
-
-        solve = Solve(self, time_limit, target, n_best, callback, seed, clamp, start)
-        place = {"device": device, "n_threads": n_threads, "executor": executor}
-        return solve.run(sampler, n_chains, place, progress)
+        return self.evaluate(self.statement.variables.state(values))
 
     def __repr__(self) -> str:
-        names = ", ".join(map(repr, list(self.variables.families)[:5]))
-        return f"<Problem: {self.sense} over {len(self.variables):,} variables ({names})>"
+        variables = self.statement.variables
+        names = ", ".join(map(repr, list(variables.families)[:5]))
+        return f"<Problem: {self.statement.sense} over {len(variables):,} variables ({names})>"
+
+
+def build_problem(*families: Family, **parts: Any) -> Problem:
+    """For builders and file readers, which work on arrays. `parts` are fields of `Statement`."""
+    problem = Problem()
+    problem.statement = Statement(Variables(*families), **parts)
+    return problem
 
 
 def _labels(name: Hashable, keys: Keys) -> tuple[list[Hashable], Any]:
@@ -291,7 +208,8 @@ def _labels(name: Hashable, keys: Keys) -> tuple[list[Hashable], Any]:
     if isinstance(keys, Iterable) and not is_shape:
         listed = _listed(keys)
         return [(name, key) for key in listed], listed
-    shape = tuple(whole_number(f"The size of {name!r}", size, least=0) for size in np.ravel(keys).tolist())  # type: ignore[arg-type]
+    sizes = keys if isinstance(keys, tuple) else (keys,)
+    shape = tuple(whole_number(f"The size of {name!r}", size, least=0) for size in sizes)
     if math.prod(shape) > MAX_VARIABLES:
         raise ValueError(f"{name!r} can have {MAX_VARIABLES:,} variables at most, not {math.prod(shape):,}")
     return [(name, at) for at in (range(shape[0]) if len(shape) == 1 else np.ndindex(shape))], shape
@@ -316,9 +234,9 @@ def _options(name: Hashable, options: int | Iterable[Hashable]) -> Sequence[Hash
 
 
 def _named(name: Hashable, constraint: Any) -> tuple[list[Hashable], list[Any]]:
-    constraint = as_mapping(
-        "constraint", constraint.stack(future_stack=True) if is_frame(constraint) else constraint
-    )
+    if is_frame(constraint):
+        constraint = constraint.stack(future_stack=True)
+    constraint = as_mapping("constraint", constraint)
     if isinstance(constraint, Mapping):
         return [(name, key) for key in constraint], list(constraint.values())
     if isinstance(constraint, np.ndarray):

@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
-import heapq
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ebm.graph.checks import Array, finite_copy, numeric
 from ebm.graph.labels import align, is_frame, is_series
-from ebm.problems.problem import Problem
+from ebm.problems.problem import Problem, build_problem
 from ebm.problems.terms import Constraints, Terms
 from ebm.problems.variables import Family
 
-MAX_KNAPSACK_TABLE = 200_000_000
-"""A knapsack of whole weights is solved exactly up to this many items times capacity."""
+
+class Knapsack(NamedTuple):
+    values: Array
+    weights: Array
+    """A row for each limit."""
+    limits: Array
+    """With their tolerance."""
+
+
+class Assignment(NamedTuple):
+    costs: Array
+    maximize: bool
+
+
+class NumberPartition(NamedTuple):
+    numbers: Array
 
 
 def knapsack(values: ArrayLike, weights: ArrayLike, capacity: ArrayLike) -> Problem:
@@ -37,44 +50,17 @@ def knapsack(values: ArrayLike, weights: ArrayLike, capacity: ArrayLike) -> Prob
     loads, n = np.atleast_2d(finite_copy("weights", weights)), worth.size
     if loads.shape != (limits.size, n):
         raise ValueError(f"weights must have a number for each of {n} values and {limits.size} capacities")
-    problem, items = Problem(), np.arange(n)
-    problem.variables.add(_family("chosen", labels, n))
-    problem.write_objective(Terms.products(0, worth, items))
-    terms = Terms.products(np.arange(limits.size)[:, None], loads, items)
     is_single = np.ndim(capacity) == 0 and not isinstance(capacity, Mapping)
     names = ["capacity"] if is_single else [("capacity", row) for row in limit_labels or range(limits.size)]
-    constraints = Constraints.of(terms, limits.size, names.__getitem__, upper=limits)
-    problem.write_constraints(constraints)
-    problem.sense = "maximize"
-    is_simple = limits.size == 1 and limits[0] >= 0 and (loads >= 0).all() and not (loads % 1).any()
-    if is_simple and (n + 32) * limits[0] <= MAX_KNAPSACK_TABLE:
-        problem.guess = _pack_exactly(worth, loads[0], int(limits[0] + constraints.tolerance[0]))
-        problem.bound = float((worth * problem.guess).sum())
-    else:
-        problem.guess = _pack_greedily(worth, loads, limits)
-    return problem
-
-
-def _pack_exactly(worth: Array, loads: Array, limit: int) -> Array:
-    best, takes, sizes = np.zeros(limit + 1), [], np.minimum(loads, limit + 1).astype(int).tolist()
-    for value, size in zip(worth, sizes, strict=True):
-        with_item = best[: best.size - size] + value
-        takes.append(np.packbits(with_item > best[size:]))
-        np.maximum(best[size:], with_item, out=best[size:])
-    chosen = np.zeros(worth.size, np.int64)
-    for item in reversed(range(worth.size)):
-        if (room := limit - sizes[item]) >= 0 and np.unpackbits(takes[item][room // 8])[room % 8]:
-            chosen[item], limit = 1, room
-    return chosen
-
-
-def _pack_greedily(worth: Array, loads: Array, limits: Array) -> Array:
-    bulk = (np.abs(loads) / (np.abs(limits[:, None]) + 1e-100)).sum(axis=0)
-    chosen, room = np.zeros(worth.size, np.int64), limits.copy()
-    for item in np.argsort(-worth / (bulk + 1e-100)):
-        if worth[item] > 0 and (loads[:, item] <= room).all():
-            chosen[item], room = 1, room - loads[:, item]
-    return chosen
+    terms = Terms.products(np.arange(limits.size)[:, None], loads, np.arange(n))
+    fits = Constraints(terms, limits.size, names.__getitem__, upper=limits)
+    return build_problem(
+        _family("chosen", labels, n),
+        sense="maximize",
+        objective=Terms.products(0, worth, np.arange(n)),
+        constraints=[fits],
+        structure=Knapsack(worth, loads, limits + fits.tolerance),
+    )
 
 
 def assignment(costs: ArrayLike, *, maximize: bool = False) -> Problem:
@@ -84,23 +70,21 @@ def assignment(costs: ArrayLike, *, maximize: bool = False) -> Problem:
     >>> ebm.minimize(assignment([[4, 1, 3], [2, 0, 5], [3, 2, 2]])).state
     {0: 1, 1: 0, 2: 2}
     """
-    from scipy.optimize import linear_sum_assignment
-
     row_labels, column_labels = _labels_of(costs, axis=0), _labels_of(costs)
-    table, problem = finite_copy("costs", align("costs", costs, row_labels, column_labels)), Problem()
+    table = finite_copy("costs", align("costs", costs, row_labels, column_labels))
     if table.ndim != 2 or not 0 < len(table) <= table.shape[1]:
         raise ValueError(f"costs must be a matrix with no more rows than columns, not of shape {table.shape}")
-    (n, k), features = table.shape, np.arange(table.size).reshape(table.shape)
-    options = column_labels or range(k)
-    problem.variables.add(_family("column", row_labels, n, options=options, is_permutation=n == k))
-    problem.write_objective(Terms.products(0, table, features))
-    if n < k:
-        takers = Terms.products(np.arange(k), 1, features)
-        problem.write_constraints(Constraints.of(takers, k, lambda row: ("column", options[row]), upper=1))
-    rows, columns = linear_sum_assignment(table, maximize)
-    problem.sense = "maximize" if maximize else "minimize"
-    problem.guess, problem.bound = columns.astype(np.int64), float(table[rows, columns].sum())
-    return problem
+    n, k = table.shape
+    options, features = column_labels or range(k), np.arange(n * k).reshape(n, k)
+    takers = Terms.products(np.arange(k), 1, features)
+    at_most_once = Constraints(takers, k, lambda row: ("column", options[row]), upper=1)
+    return build_problem(
+        _family("column", row_labels, n, options=options, is_permutation=n == k),
+        sense="maximize" if maximize else "minimize",
+        objective=Terms.products(0, table, features),
+        constraints=[at_most_once] if n < k else [],
+        structure=Assignment(table, maximize),
+    )
 
 
 def number_partition(numbers: ArrayLike) -> Problem:
@@ -110,26 +94,12 @@ def number_partition(numbers: ArrayLike) -> Problem:
     >>> ebm.minimize(number_partition([4, 5, 6, 7, 8])).objective
     0.0
     """
-    labels, problem = _labels_of(numbers), Problem()
+    labels = _labels_of(numbers)
     sizes = _list("numbers", align("numbers", numbers, labels))
-    problem.variables.add(_family("side", labels, sizes.size, low=-1, step=2))
     difference = Terms.products(0, sizes, np.arange(sizes.size))
-    problem.write_constraints(Constraints.of(difference, 1, lambda _: "balance", 0, 0, weights=1))
-    problem.guess, problem.bound = _differencing(sizes), 0.0 if (sizes % 1).any() else float(sizes.sum() % 2)
-    return problem
-
-
-def _differencing(sizes: Array) -> Array:
-    """Karmarkar and Karp's rule: put the two largest on opposite sides, and keep their difference."""
-    heap, opposites = sorted(zip((-np.abs(sizes)).tolist(), range(sizes.size), strict=True)), []
-    while len(heap) > 1:
-        (larger, kept), (smaller, other) = heapq.heappop(heap), heapq.heappop(heap)
-        heapq.heappush(heap, (larger - smaller, kept))
-        opposites.append((other, kept))
-    sides = np.ones(sizes.size, np.int64)
-    for other, kept in reversed(opposites):
-        sides[other] = -sides[kept]
-    return np.where(sizes < 0, -sides, sides)
+    balance = Constraints(difference, 1, lambda _: "balance", 0, 0, weights=1)
+    sides = _family("side", labels, sizes.size, low=-1, step=2)
+    return build_problem(sides, constraints=[balance], structure=NumberPartition(sizes))
 
 
 def _labels_of(values: Any, axis: int = -1) -> Sequence[Hashable] | None:

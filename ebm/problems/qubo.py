@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Hashable
 from fractions import Fraction
@@ -12,8 +13,9 @@ import scipy.sparse as sp
 
 from ebm.graph.checks import Array, non_negative
 from ebm.graph.model import Model
-from ebm.problems.polynomials import Polynomials
-from ebm.problems.terms import EPSILON, Terms, require_few_terms
+from ebm.kernels.precision import sum_rounding
+from ebm.problems.statement import Polynomials
+from ebm.problems.terms import Terms, require_few_terms
 
 ONE = 0
 """Bit 0 is always 1, so that every term can be padded to the same number of factors."""
@@ -30,23 +32,23 @@ class _Products(NamedTuple):
 
 
 class Qubo:
+    """The variables' own bits come first. Each adds its `digits` entry to its `features` entry when set."""
+
     def __init__(self, form: Polynomials, penalty: float | None = None) -> None:
-        self.form, variables = form, form.variables
+        variables = form.variables
+        self.form = form
         self.penalty = None if penalty is None else non_negative("penalty", penalty)
         require_few_terms(variables.n_features)
         self.own_labels: list[Hashable] = []
         places: list[tuple[int, int]] = []
-        spans, steps = (
-            (variables.column("high") - variables.column("low")).tolist(),
-            variables.column("step").tolist(),
-        )
+        spans = (variables.column("high") - variables.column("low")).tolist()
         for family in variables.families.values():
-            for number, (label, variable) in enumerate(zip(family.labels, family.indices, strict=True)):
-                first = family.first_feature + number * family.width
+            firsts = range(family.first_feature, family.stop_feature, family.width)
+            for label, variable, first in zip(family.labels, family.indices, firsts, strict=True):
                 if family.options:
                     self.own_labels += [(label, option) for option in family.options]
                     places += [(first + position, 1) for position in range(family.width)]
-                elif spans[variable] <= steps[variable]:
+                elif spans[variable] <= family.step:
                     self.own_labels.append(label)
                     places.append((first, spans[variable]))
                 else:
@@ -60,10 +62,9 @@ class Qubo:
     def is_plain(form: Polynomials) -> bool:
         """Whether the problem is a QUBO as it stands."""
         low, high, step = (form.variables.column(name) for name in ("low", "high", "step"))
+        is_two_valued = ((high - low == step) & (step > 0)).all()
         is_quadratic = form.objective.degrees.max(initial=0) <= 2
-        return bool(
-            is_quadratic and not form.constraints.lower.size and ((high - low == step) & (step > 0)).all()
-        )
+        return bool(is_two_valued and is_quadratic and not form.constraints.count)
 
     # States
 
@@ -83,9 +84,7 @@ class Qubo:
         values = variables.column("low") + x[variables.first].astype(np.int64)
         for family in variables.families.values():
             if family.options:
-                table = x[family.first_feature :][: family.width * len(family.labels)].reshape(
-                    -1, family.width
-                )
+                table = x[family.first_feature : family.stop_feature].reshape(-1, family.width)
                 values[family.indices] = _matching(table) if family.is_permutation else table.argmax(axis=1)
         return values
 
@@ -97,17 +96,15 @@ class Qubo:
         self._costs: list[tuple[Array, Array, Array]] = []
         self._penalties: list[tuple[Array, Array, Array]] = []
         self._product_bits: dict[tuple[int, int], int] = {}
-        self._span = 0.0
         objective = self._over_bits(form.objective)
         self._add(self._costs, form.sign * objective.weights, objective.bits)
         self._add(self._costs, np.array([form.sign * form.offset]), np.array([[ONE]]))
-        self._span += np.abs(objective.weights[objective.bits[:, -1] != ONE]).sum()
+        self._span = np.abs(objective.weights[objective.bits[:, -1] != ONE]).sum()
+        """The most by which the costs can vary."""
         loads = self._over_bits(form.constraints.terms)
-        ends = loads.rows.searchsorted(np.arange(form.constraints.lower.size + 1))
-        for row in range(ends.size - 1):
-            self._constrain(
-                row, loads.weights[ends[row] : ends[row + 1]], loads.bits[ends[row] : ends[row + 1]]
-            )
+        ends = loads.rows.searchsorted(np.arange(form.constraints.count + 1))
+        for row, (first, stop) in enumerate(itertools.pairwise(ends)):
+            self._constrain(row, loads.weights[first:stop], loads.bits[first:stop])
         for family in variables.families.values():
             if family.options:
                 first = 1 + self.features.searchsorted(family.first_feature)
@@ -116,9 +113,8 @@ class Qubo:
                 for bits in [*table, *(table.T if family.is_permutation else ())]:
                     self._add_square(self._penalties, 1.0, np.r_[np.ones(bits.size), -1], np.r_[bits, ONE])
         for (a, b), y in self._product_bits.items():
-            self._penalties.append(
-                (np.array([1.0, -2, -2, 3]), np.array([a, a, b, y]), np.array([b, y, y, y]))
-            )
+            # Rosenberg's penalty, which is 0 where y = ab.
+            self._add(self._penalties, np.array([1.0, -2, -2, 3]), np.array([[a, b], [a, y], [b, y], [y, y]]))
         penalty = (2 * self._span or 1.0) if self.penalty is None else self.penalty
         return self._assemble(self._matrix(self._costs) + penalty * self._matrix(self._penalties))
 
@@ -181,9 +177,8 @@ class Qubo:
 
     def _add_square(self, entries: list[Any], times: float, weights: Array, bits: Array) -> None:
         require_few_terms(weights.size**2)
-        entries.append(
-            (times * np.outer(weights, weights).ravel(), bits.repeat(bits.size), np.tile(bits, bits.size))
-        )
+        products = times * np.outer(weights, weights).ravel()
+        entries.append((products, bits.repeat(bits.size), np.tile(bits, bits.size)))
 
     def _constrain(self, row: int, weights: Array, bits: Array) -> None:
         """Add a penalty that is 0 where the constraint holds, and else at least 1."""
@@ -193,7 +188,7 @@ class Qubo:
         least, most = weights[weights < 0].sum(), weights[weights > 0].sum()
         lower, upper = (rows.lower[row] - constant) / unit, (rows.upper[row] - constant) / unit
         size = abs(constant) + rows.constant_sizes[row]
-        slop = (rows.tolerance[row] + 4 * EPSILON * size * (size >= rows.exact_below[row])) / unit
+        slop = (rows.tolerance[row] + sum_rounding(size, 0, rows.exact_below[row])) / unit
         low, high = max(np.ceil(lower - slop), least), min(np.floor(upper + slop), most)
         if low == least and high == most:
             return
@@ -204,9 +199,7 @@ class Qubo:
         if not rows.is_hard[row]:
             under, over, price = max(lower - least, 0), max(most - upper, 0), rows.weights[row] * unit
             if max(abs(under - round(under)), abs(over - round(over))) > slop:
-                raise ValueError(
-                    f"For a QUBO, the bound of {rows.name(row)!r} must be a whole number of steps"
-                )
+                raise ValueError(f"For a QUBO, the bound of {rows.name(row)!r} must be in whole steps")
             under, over = round(under), round(over)
             self._span += price * max(under, over)
             if low <= high and (is_extreme or max(under, over) == 1):
@@ -247,15 +240,13 @@ def _whole(weights: Array, name: Hashable) -> tuple[Array, float]:
     scale = 1.0
     if (weights % 1).any() or np.abs(weights).sum() > MAX_LOAD * math.gcd(*map(int, weights.tolist())):
         smallest = np.abs(weights[weights != 0]).min()
-        ratios = (
-            Fraction(ratio).limit_denominator(MAX_DENOMINATOR) for ratio in np.unique(weights / smallest)
-        )
-        scale = min(math.lcm(*(ratio.denominator for ratio in ratios)), 2 * MAX_LOAD) / smallest
+        ratios = map(Fraction, np.unique(weights / smallest))
+        denominators = (ratio.limit_denominator(MAX_DENOMINATOR).denominator for ratio in ratios)
+        scale = min(math.lcm(*denominators), 2 * MAX_LOAD) / smallest
     whole = np.rint(weights * scale)
     divisor = math.gcd(*map(int, whole.tolist())) or 1
-    if np.abs(whole).sum() / divisor > MAX_LOAD or not np.allclose(
-        whole, weights * scale, rtol=1e-14, atol=0
-    ):
+    is_faithful = np.allclose(whole, weights * scale, rtol=1e-14, atol=0)
+    if not is_faithful or np.abs(whole).sum() / divisor > MAX_LOAD:
         raise ValueError(f"The coefficients of {name!r} have too many digits for a QUBO; round them")
     return whole / divisor, divisor / scale
 

@@ -6,16 +6,15 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ebm.graph.checks import Array
-from ebm.kernels.moves.ledger import sum_rounding
+from ebm.kernels.precision import EPSILON, sum_rounding
 from ebm.problems.expressions import MAX_TERMS, Monomials
 
-EPSILON = float(np.finfo(float).eps)
 EXACT_BELOW = 2.0**53
 """Sums of whole numbers below this are not rounded."""
 CONSTANT_ROUNDINGS, COEFFICIENT_ROUNDINGS = 64, 512
@@ -37,9 +36,8 @@ class Terms(NamedTuple):
         kept = [(row, w, m) for row, terms in enumerate(polynomials) for m, w in terms.items() if m and w]
         rows, weights, monomials = zip(*kept, strict=True) if kept else ((), (), ())
         features = np.fromiter(itertools.chain.from_iterable(monomials), np.int64)
-        return cls(
-            np.array(rows, int), np.array(weights, float), np.fromiter(map(len, monomials), int), features
-        )
+        degrees = np.fromiter(map(len, monomials), int)
+        return cls(np.array(rows, int), np.array(weights, float), degrees, features)
 
     @classmethod
     def products(cls, rows: ArrayLike, weights: ArrayLike, *factors: ArrayLike) -> Terms:
@@ -51,7 +49,7 @@ class Terms(NamedTuple):
 
     @classmethod
     def join(cls, parts: Sequence[Terms]) -> Terms:
-        return cls(*map(np.concatenate, zip(cls.of([]), *parts, strict=True)))
+        return cls(*map(np.concatenate, zip(NO_TERMS, *parts, strict=True)))
 
     def select(self, is_kept: Array) -> Terms:
         features = self.features[is_kept.repeat(self.degrees)]
@@ -71,10 +69,8 @@ class Terms(NamedTuple):
         largest = self.values(np.maximum(np.abs(low), np.abs(high)).astype(float))
         may_change_sign = np.minimum.reduceat(low[self.features], firsts) < 0
         ends = np.array([np.where(may_change_sign, -largest, 0.0), largest])
-        is_linear = self.degrees == 1
-        ends[:, is_linear] = (self.weights * [low[self.features[firsts]], high[self.features[firsts]]])[
-            :, is_linear
-        ]
+        linear_ends = self.weights * np.array([low, high])[:, self.features[firsts]]
+        ends = np.where(self.degrees == 1, linear_ends, ends)
         return ends.min(axis=0), ends.max(axis=0)
 
     def validate(self, name: str) -> None:
@@ -82,45 +78,41 @@ class Terms(NamedTuple):
             raise ValueError(f"The coefficients of {name} must be finite, and {MAX_COEFFICIENT} at most")
 
 
+NO_TERMS = Terms.of([])
+
+
 def require_few_terms(count: int) -> None:
     if count > MAX_TERMS:
-        raise ValueError(
-            f"Written out in full, this problem has {count:,} terms or more; the limit is {MAX_TERMS:,}"
-        )
+        raise ValueError(f"Written out, this problem has {count:,} terms or more; the limit is {MAX_TERMS:,}")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Constraints:
-    """Each row's load should lie within its bounds. A finite weight is the cost of each unit beyond."""
+    """Each row's load should lie within its bounds. A finite weight is the cost of each unit beyond.
+
+    The fields from `lower` on are arrays, for which one number for all rows may be given.
+    """
 
     terms: Terms
-    lower: Array
-    upper: Array
-    weights: Array
-    constant_sizes: Array
-    """The sum of the sizes of the constants that went into each row's bounds."""
+    count: int
     name: Callable[[int], Hashable]
+    lower: Any = -np.inf
+    upper: Any = np.inf
+    weights: Any = np.inf
+    constant_sizes: Any = 0.0
+    """The sum of the sizes of the constants that went into each row's bounds."""
 
-    @classmethod
-    def of(
-        cls,
-        terms: Terms,
-        count: int,
-        name: Callable[[int], Hashable],
-        lower: ArrayLike = -np.inf,
-        upper: ArrayLike = np.inf,
-        weights: ArrayLike = np.inf,
-        constant_sizes: ArrayLike = 0.0,
-    ) -> Constraints:
-        least, most, costs, sizes = (
-            np.full(count, x, float) for x in (lower, upper, weights, constant_sizes)
-        )
-        bounds = np.abs(np.nan_to_num([least, most], posinf=0, neginf=0)).max(axis=0)
-        return cls(terms, least, most, costs, np.maximum(sizes, bounds), name)
+    def __post_init__(self) -> None:
+        self.terms.validate("a constraint")
+        self.lower = np.full(self.count, self.lower, float)
+        self.upper = np.full(self.count, self.upper, float)
+        self.weights = np.full(self.count, self.weights, float)
+        bounds = np.abs(np.nan_to_num([self.lower, self.upper], posinf=0, neginf=0))
+        self.constant_sizes = np.maximum(self.constant_sizes, bounds.max(axis=0))
 
     @classmethod
     def join(cls, parts: Sequence[Constraints]) -> Constraints:
-        starts = np.cumsum([0, *(part.lower.size for part in parts)])
+        starts = np.cumsum([0, *(part.count for part in parts)])
         terms = Terms.join([part.terms for part in parts])
         terms.rows[:] += starts[:-1].repeat([part.terms.rows.size for part in parts])
 
@@ -128,11 +120,8 @@ class Constraints:
             number = int(starts.searchsorted(row, side="right")) - 1
             return parts[number].name(row - int(starts[number]))
 
-        lower, upper, weights, constant_sizes = (
-            np.concatenate([[], *(getattr(part, column) for part in parts)])
-            for column in ("lower", "upper", "weights", "constant_sizes")
-        )
-        return cls(terms, lower, upper, weights, constant_sizes, name)
+        columns = ([part.lower, part.upper, part.weights, part.constant_sizes] for part in parts)
+        return cls(terms, int(starts[-1]), name, *np.hstack([np.zeros((4, 0)), *columns]))
 
     @property
     def is_hard(self) -> Array:
@@ -141,13 +130,13 @@ class Constraints:
     @cached_property
     def scale(self) -> Array:
         """Each row's largest coefficient."""
-        largest = np.zeros(self.lower.size)
+        largest = np.zeros(self.count)
         np.maximum.at(largest, self.terms.rows, np.abs(self.terms.weights))
         return np.where(largest > 0, largest, 1.0)
 
     @cached_property
     def is_whole(self) -> Array:
-        return np.bincount(self.terms.rows, self.terms.weights % 1 != 0, self.lower.size) == 0
+        return self.total(self.terms.weights % 1 != 0) == 0
 
     @cached_property
     def exact_below(self) -> Array:
@@ -166,7 +155,7 @@ class Constraints:
         return np.where(self.constant_sizes < self.exact_below, under_one, tolerance)
 
     def total(self, per_term: Array) -> Array:
-        return np.bincount(self.terms.rows, per_term, self.lower.size)
+        return np.bincount(self.terms.rows, per_term, self.count)
 
     def excess(self, x: Array) -> Array:
         """How far each load lies beyond its bounds; 0 where rounding could explain that."""

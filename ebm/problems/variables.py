@@ -59,6 +59,10 @@ class Family:
     def width(self) -> int:
         return 1 if self.options is None else len(self.options)
 
+    @property
+    def stop_feature(self) -> int:
+        return self.first_feature + len(self.labels) * self.width
+
     def position(self, option: Any) -> int:
         if not isinstance(option, Hashable) or option not in self.positions:
             examples = ", ".join(map(repr, list(self.positions)[:5]))
@@ -71,18 +75,20 @@ class Family:
 
 
 class Variables:
-    def __init__(self) -> None:
+    def __init__(self, *families: Family) -> None:
         self.families: dict[Hashable, Family] = {}
         self.index: dict[Hashable, int] = {}
         self.n_features = 0
         self.origin = object()
         """Shared with every snapshot."""
         self._columns: dict[str, Array] = {}
+        for family in families:
+            self.add(family)
 
     def __len__(self) -> int:
         return len(self.index)
 
-    def add(self, family: Family) -> Family:
+    def add(self, family: Family) -> None:
         if family.name in self.families:
             raise ValueError(f"The problem already has variables named {family.name!r}")
         family.indices = range(len(self), len(self) + len(family.labels))
@@ -90,15 +96,27 @@ class Variables:
         if len(index) < len(family.labels) or any(label in self.index for label in index):
             raise ValueError(f"The variables of {family.name!r} repeat a label")
         self.index |= index
-        self.families[family.name], family.first_feature = family, self.n_features
-        self.n_features += family.width * len(index)
+        self.families[family.name] = family
+        family.first_feature = self.n_features
+        self.n_features = family.stop_feature
         self._columns.clear()
-        return family
+
+    def __getitem__(self, name: Hashable) -> Family:
+        if name not in self.families:
+            raise KeyError(f"No variables are named {name!r}; the names are {list(self.families)[:10]}")
+        return self.families[name]
+
+    @property
+    def permutations(self) -> list[range]:
+        """The variables of each permutation."""
+        return [family.indices for family in self.families.values() if family.is_permutation]
 
     def snapshot(self) -> Variables:
         """A copy that later declarations leave alone."""
         copied = copy.copy(self)
-        copied.families, copied.index, copied._columns = dict(self.families), dict(self.index), {}
+        copied.families = dict(self.families)
+        copied.index = dict(self.index)
+        copied._columns = {}
         return copied
 
     def column(self, name: str) -> Array:
@@ -126,7 +144,7 @@ class Variables:
 
     def features(self, values: Array) -> Array:
         x, is_choice = np.zeros(self.n_features), self.column("step") == 0
-        x[self.first + values * is_choice] = np.where(is_choice, 1, values)
+        x[self.first + np.where(is_choice, values, 0)] = np.where(is_choice, 1, values)
         return x
 
     def state(self, values: Array) -> dict[Any, Any]:
@@ -154,11 +172,10 @@ class Variables:
                     allowed = f"{low} or {high}" if high - low == step else f"whole, from {low} to {high}"
                     raise ValueError(f"{name} gives {label!r} the value {value!r}, but it must be {allowed}")
             values[variable], is_given[variable] = value, True
-        for family in self.families.values():
-            if family.is_permutation:
-                taken = values[family.indices][is_given[family.indices]]
-                if np.unique(taken).size < taken.size:
-                    raise ValueError(f"{name} puts an item in two places of {family.name!r}")
+        for places in self.permutations:
+            taken = values[places][is_given[places]]
+            if np.unique(taken).size < taken.size:
+                raise ValueError(f"{name} puts an item in two places of {families[places.start].name!r}")
         return values, is_given
 
     def _by_label(self, given: Mapping[Any, Any], name: str) -> list[tuple[Any, Any]]:
@@ -184,23 +201,17 @@ class Variables:
             pairs += zip(family.labels, flat, strict=True)
         return pairs
 
-    def scatter(self, rng: np.random.Generator) -> Array:
-        """Random values."""
-        step = np.maximum(self.column("step"), 1)
-        values = self.column("low") + step * rng.integers(
-            (self.column("high") - self.column("low")) // step + 1
-        )
-        for family in self.families.values():
-            if family.is_permutation:
-                values[family.indices] = rng.permutation(family.width)
+    def random_values(self, rng: np.random.Generator) -> Array:
+        low, step = self.column("low"), np.maximum(self.column("step"), 1)
+        values = low + step * rng.integers((self.column("high") - low) // step + 1)
+        for places in self.permutations:
+            values[places] = rng.permutation(len(places))
         return values
 
     def pin(self, values: Array, pins: Array, is_pinned: Array) -> Array:
         """`values` with the pinned ones put in, and the permutations still whole."""
         pinned = np.where(is_pinned, pins, values)
-        for family in self.families.values():
-            if family.is_permutation:
-                own = slice(family.indices.start, family.indices.stop)
-                order, is_fixed = values[own], is_pinned[own]
-                pinned[own][~is_fixed] = order[~np.isin(order, pins[own][is_fixed])]
+        for places in map(np.array, self.permutations):
+            items, is_fixed = values[places], is_pinned[places]
+            pinned[places[~is_fixed]] = items[~np.isin(items, pins[places[is_fixed]])]
         return pinned

@@ -22,7 +22,9 @@ N = 7
 
 def reach(problem, objective, **options):
     """Stop within rounding of `objective`. A search that is right takes milliseconds."""
-    answer = ebm.minimize(problem, seed=0, target=objective + problem.sign * 1e-9 * abs(objective), **options)
+    answer = ebm.minimize(
+        problem, seed=0, target=objective + problem.statement.sign * 1e-9 * abs(objective), **options
+    )
     assert answer.feasible
     assert answer.objective == pytest.approx(objective, rel=1e-9, abs=0)
     return answer
@@ -30,13 +32,13 @@ def reach(problem, objective, **options):
 
 def optimum(problem):
     """By trying every state."""
-    [family] = problem.variables.families.values()
+    [family] = problem.statement.variables.families.values()
     if family.is_permutation:
         states = itertools.permutations(family.options)
     else:
         states = itertools.product(family.options or (family.low, family.high), repeat=len(family.labels))
     outcomes = (problem.evaluate({family.name: state}) for state in states)
-    return problem.sign * min(outcome.energy for outcome in outcomes if outcome.feasible)
+    return problem.statement.sign * min(outcome.energy for outcome in outcomes if outcome.feasible)
 
 
 def shuffled(values, rng, *labellings):
@@ -70,7 +72,7 @@ def test_weighted_graphs(build, seed, scale, label):
         graph.edges[a, b]["weight"] = weight = int(rng.integers(1, 9))
         other.add_edge(label(b), label(a), weight=scale * weight)
     best = optimum(build(graph))
-    answer = ebm.minimize(build(other), seed=0, target=scale * (best + build(graph).sign / 2))
+    answer = ebm.minimize(build(other), seed=0, target=scale * (best + build(graph).statement.sign / 2))
     outcome = build(graph).evaluate({node: answer[label(node)] for node in graph})
     assert (outcome.objective, outcome.feasible) == (best, True)
     assert answer.objective == pytest.approx(scale * best, abs=1e-9 * scale)

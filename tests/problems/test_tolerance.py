@@ -85,6 +85,7 @@ def test_a_sum_of_keys_is_refused(keys):
         with pytest.raises(TypeError, match=r"no variables.*'x'.*values\(\)"):
             mistake()
     problem.add_constraint("c", sum(x.values()) >= 1)
+    assert pickle.loads(pickle.dumps(x)).keys() == x.keys()
     assert json.dumps(pickle.loads(pickle.dumps(list(x)))) == json.dumps([*x.keys()])
 
 

@@ -1,1 +1,0 @@
-"""Local search on the CPU, with moves that keep choices, permutations and packings valid."""

@@ -1,1 +1,0 @@
-"""The default search for models of binary and spin units without factors."""

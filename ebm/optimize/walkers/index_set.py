@@ -1,0 +1,39 @@
+"""A set of small whole numbers, with constant time to add, remove or draw a member."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ebm.graph.checks import Array
+from ebm.kernels.jit import Value, inline
+from ebm.optimize.walkers.record import below
+
+
+class IndexSet(NamedTuple):
+    members: Array
+    places: Array
+    size: Array
+
+    @classmethod
+    def empty(cls, capacity: int) -> IndexSet:
+        return cls(np.zeros(capacity, np.int32), np.zeros(capacity, np.int32), np.zeros(1, np.int64))
+
+
+@inline
+def add(indices: IndexSet, member: int) -> None:
+    indices.members[indices.size[0]], indices.places[member] = member, indices.size[0]
+    indices.size[0] += 1
+
+
+@inline
+def remove(indices: IndexSet, member: int) -> None:
+    indices.size[0] -= 1
+    last, place = indices.members[indices.size[0]], indices.places[member]
+    indices.members[place], indices.places[last] = last, place
+
+
+@inline
+def draw(indices: IndexSet, key: Value, counter: int) -> Value:
+    return indices.members[below(key, counter, indices.size[0])]

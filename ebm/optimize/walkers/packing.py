@@ -1,0 +1,192 @@
+"""Anneal disjoint independent sets: one for a clique or an independent set, several for a colouring.
+
+A move puts a vertex from outside into a set and evicts its neighbours there, so that no set ever
+holds an edge. The cost is the weight left outside. A pinned vertex has an infinite weight.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ebm.graph.checks import Array
+from ebm.kernels.csr import CSR
+from ebm.kernels.jit import Value, inline, kernel
+from ebm.optimize.walkers import index_set
+from ebm.optimize.walkers.index_set import IndexSet
+from ebm.optimize.walkers.record import DRAWS, INFEASIBLE, WORK, WalkRecord, accepts, below, keep, should_keep
+from ebm.optimize.walkers.walker import CoolingStep, Walker, geometric_beta
+from ebm.problems.conflicts import Colouring, HeaviestSet
+
+SET_TEMPERATURES, COLOUR_TEMPERATURES = (0.3, 0.12), (0.28, 0.17)
+"""Where a run begins and ends, as multiples of the weight of a vertex."""
+MAX_TABLE = 100_000_000
+"""The most vertices times colours."""
+OUTSIDE = -1
+HEAVIEST_SET, GIVEN_COLOURS, FEWEST_COLOURS = range(3)
+MOVE_WORK = 6
+LEAVING_ODDS = 256
+"""One move in this many takes a vertex out, without which lesser states could never be listed."""
+
+
+class Graph(NamedTuple):
+    neighbours: CSR
+    weights: Array
+    objective: int
+    fewest_sets: float
+    """No set is closed once only this many are open."""
+
+
+class Packing(NamedTuple):
+    sets: Array
+    """Each vertex's set, or `OUTSIDE`."""
+    blocking: Array
+    """For each set and vertex, the weight of the vertex's neighbours in the set."""
+    set_weights: Array
+    outside: IndexSet
+    open_sets: IndexSet
+
+
+@inline
+def _move(graph: Graph, packing: Packing, vertex: int, number: int, sign: int) -> int:
+    """Put a vertex into a set, or take it out, and return the work."""
+    starts, weight, blocking = graph.neighbours.start, sign * graph.weights[vertex], packing.blocking[number]
+    for edge in range(starts[vertex], starts[vertex + 1]):
+        blocking[graph.neighbours.column[edge]] += weight
+    packing.sets[vertex] = number if sign > 0 else OUTSIDE
+    packing.set_weights[number] += weight if weight < np.inf else 0.0
+    if sign > 0:
+        index_set.remove(packing.outside, vertex)
+    else:
+        index_set.add(packing.outside, vertex)
+    degree: Value = np.int64(starts[vertex + 1] - starts[vertex])
+    return 2 * MOVE_WORK + degree // 2
+
+
+@inline
+def cost_of(graph: Graph, packing: Packing) -> float:
+    if graph.objective == HEAVIEST_SET:
+        return -packing.set_weights[0]
+    if packing.outside.size[0]:
+        return INFEASIBLE * packing.outside.size[0]
+    return float(packing.open_sets.size[0]) if graph.objective == FEWEST_COLOURS else 0.0
+
+
+@inline
+def _close_lightest_set(graph: Graph, packing: Packing) -> None:
+    lightest = packing.open_sets.members[0]
+    for number in packing.open_sets.members[: packing.open_sets.size[0]]:
+        if packing.set_weights[number] < packing.set_weights[lightest]:
+            lightest = number
+    index_set.remove(packing.open_sets, lightest)
+    for vertex in range(packing.sets.size):
+        if packing.sets[vertex] == lightest:
+            _move(graph, packing, vertex, lightest, -1)
+
+
+@kernel
+def fill_packing(graph: Graph, packing: Packing, wanted: Array) -> None:
+    """Put each vertex into its set in `wanted`: the pinned first, and others unless a neighbour is there."""
+    for is_pinned in (True, False):
+        for vertex in range(wanted.size):
+            number = wanted[vertex]
+            if (graph.weights[vertex] == np.inf) == is_pinned and not (is_pinned and number == OUTSIDE):
+                index_set.add(packing.outside, vertex)
+                if number != OUTSIDE and (is_pinned or packing.blocking[number, vertex] == 0):
+                    _move(graph, packing, vertex, number, 1)
+
+
+@kernel
+def anneal_packing(graph: Graph, packing: Packing, record: WalkRecord, beta: float, until: int) -> None:
+    sets, starts, is_single = packing.sets, graph.neighbours.start, graph.objective == HEAVIEST_SET
+    key, work, draw = record.key, record.clock[WORK], record.clock[DRAWS]
+    while work < until:
+        work, draw = work + MOVE_WORK, draw + 3
+        is_full = packing.outside.size[0] == 0
+        is_leaving = is_full or draw % LEAVING_ODDS == 0
+        number: Value
+        if is_leaving:
+            vertex: Value = below(key, draw, sets.size)
+            number, rise = sets[vertex], graph.weights[vertex]
+            if number == OUTSIDE or rise == np.inf:
+                continue
+        else:
+            vertex = index_set.draw(packing.outside, key, draw)
+            number = 0 if is_single else index_set.draw(packing.open_sets, key, draw + 1)
+            rise = packing.blocking[number, vertex] - graph.weights[vertex]
+        if not (is_full or accepts(key, draw + 2, rise, beta)):
+            continue
+        cost = cost_of(graph, packing)
+        if should_keep(record, cost, cost + rise, work):
+            keep(record, sets, cost, beta)
+        if is_full and graph.objective == FEWEST_COLOURS and cost > max(graph.fewest_sets, record.goal):
+            _close_lightest_set(graph, packing)
+            work += sets.size
+            continue
+        if not is_leaving:
+            for edge in range(starts[vertex], starts[vertex + 1]):
+                if sets[graph.neighbours.column[edge]] == number:
+                    work += _move(graph, packing, graph.neighbours.column[edge], number, -1)
+        work += 2 * _move(graph, packing, vertex, number, -1 if is_leaving else 1)
+    record.clock[WORK], record.clock[DRAWS] = work, draw
+
+
+class PackingWalker(Walker[Packing]):
+    """For a colouring, a value is a set. For a heaviest set, 1 is set 0 and 0 is `OUTSIDE`."""
+
+    def __init__(self, problem: HeaviestSet | Colouring, values: Array, is_pinned: Array) -> None:
+        matrix = problem.conflicts.matrix
+        self.problem, self.is_pinned = problem, is_pinned[: matrix.shape[0]]
+        self.pins = values[: self.is_pinned.size][self.is_pinned]
+        self.sweep_work = 4 * MOVE_WORK * self.is_pinned.size + matrix.nnz // 16
+        if isinstance(problem, HeaviestSet):
+            objective, weights = HEAVIEST_SET, problem.weights
+            self.offset = -(weights[is_pinned] * self.pins).sum()
+            sizes = np.abs(weights[weights != 0]) if weights.any() else np.ones(1)
+            light = np.quantile(sizes, 0.1) / 3 if np.ptp(sizes) else sizes[0]
+            self.temperatures = SET_TEMPERATURES[0] * sizes.mean(), SET_TEMPERATURES[1] * light
+        elif self.is_pinned.size * problem.n_colours > MAX_TABLE:
+            raise ValueError(f"A colouring can have {MAX_TABLE:,} vertices times colours at most")
+        else:
+            objective, weights = FEWEST_COLOURS if problem.is_fewest else GIVEN_COLOURS, np.ones(1)
+            self.temperatures = COLOUR_TEMPERATURES
+        neighbours = CSR(matrix.indptr.astype(np.uint32), matrix.indices.astype(np.uint32), np.zeros(0))
+        fewest_sets = float(max(np.unique(self.pins).size, 1))
+        self.graph = Graph(neighbours, np.where(self.is_pinned, np.inf, weights), objective, fewest_sets)
+
+    def start(self, values: Array) -> Packing:
+        problem, n = self.problem, self.is_pinned.size
+        if isinstance(problem, HeaviestSet):
+            wanted, open_sets, set_weights = values - 1, np.arange(1), np.zeros(1)
+        else:
+            wanted, set_weights = values[:n], np.zeros(problem.n_colours)
+            set_weights[self.pins] = np.inf
+            is_legal = problem.is_fewest and not problem.judge(values).broken
+            open_sets = np.unique(wanted) if is_legal else np.arange(problem.n_colours)
+        sets, blocking = np.full(n, OUTSIDE, np.int32), np.zeros((open_sets[-1] + 1, n))
+        packing = Packing(sets, blocking, set_weights, IndexSet.empty(n), IndexSet.empty(set_weights.size))
+        for number in open_sets:
+            index_set.add(packing.open_sets, number)
+        fill_packing(self.graph, packing, wanted)
+        return packing
+
+    def advance(self, state: Packing, record: WalkRecord, step: CoolingStep) -> None:
+        anneal_packing(self.graph, state, record, geometric_beta(*self.temperatures, step.cooled), step.until)
+
+    def current(self, state: Packing) -> tuple[float, Array]:
+        return float(cost_of(self.graph, state)), state.sets
+
+    def values(self, kept: Array) -> Array:
+        """A vertex that is outside gets the colour that fewest of its neighbours have."""
+        problem, sets = self.problem, kept.astype(np.int64)
+        if isinstance(problem, HeaviestSet):
+            return sets + 1
+        for vertex in np.flatnonzero(sets == OUTSIDE).tolist():
+            near = sets[problem.conflicts.neighbours(vertex)]
+            sets[vertex] = np.bincount(near[near != OUTSIDE], minlength=problem.n_colours).argmin()
+        if not self.pins.size:
+            # Colours are numbered as they first appear, so that one colouring has one form.
+            _, firsts, sets = np.unique(sets, return_index=True, return_inverse=True)
+            sets = firsts.argsort().argsort()[sets]
+        return sets

@@ -1,0 +1,84 @@
+"""The walkers' kernels, against their formulations' verdicts. The binomial test errs with `FALSE_ALARM`."""
+
+import networkx as nx
+import numpy as np
+import pytest
+from oracle import FALSE_ALARM
+from scipy import stats
+
+import ebm
+from ebm import problems
+from ebm.kernels.jit import kernel
+from ebm.optimize.tasks import ProblemTask
+from ebm.optimize.walkers.method import WALKERS
+from ebm.optimize.walkers.record import INFEASIBLE, WalkRecord, accepts
+from ebm.optimize.walkers.walker import CoolingStep
+
+RNG = np.random.default_rng(0)
+GRAPH = nx.gnp_random_graph(30, 0.3, seed=0)
+
+
+def mixed():
+    problem = ebm.Problem()
+    x, n, order = problem.binary("x", 8), problem.integer("n", high=20), problem.permutation("order", 4)
+    problem.set_objective(x @ RNG.normal(size=(8, 8)) @ x + x[0] * x[1] * n - n + 3 * (order[0] == 2) * x[2])
+    problem.add_constraint("hard", [x @ RNG.random(8) + 0.1 * n <= 2.5, x[3] * x[4] + (order[1] == 0) <= 1])
+    problem.add_constraint("soft", x.sum() == 3, weight=0.7)
+    return problem
+
+
+CASES = {
+    "mixed": (mixed(), {("x", 0): 1}),
+    "tour": (problems.tsp(points=RNG.random((15, 2))), {3: 7}),
+    "one-way tour": (problems.tsp(RNG.random((15, 15))), {0: 0}),
+    "set": (problems.independent_set(GRAPH), {0: 1, 29: 0}),
+    "colouring": (problems.coloring(GRAPH), {0: 3, 29: 0}),
+    "clauses": (
+        problems.max_sat(RNG.integers(1, 20, (150, 3)) * RNG.choice([-1, 1], (150, 3))),
+        {1: 0, 2: 1},
+    ),
+}
+
+
+def walk(task, cuts):
+    values = task.random_state(np.random.SeedSequence(0))
+    walker = WALKERS[type(task.formulation)](task.formulation, values, task.is_pinned)
+    state = walker.start(values)
+    record = WalkRecord.blank(np.random.SeedSequence(1), 4, walker.current(state)[1], -np.inf)
+    for until in cuts:
+        walker.advance(state, record, CoolingStep(1e6, 0.2, until))
+    return [
+        (cost + walker.offset, walker.values(kept)) for cost, kept in [*record.kept(), walker.current(state)]
+    ]
+
+
+@pytest.mark.parametrize("is_pinned", [False, True])
+@pytest.mark.parametrize("name", CASES)
+def test_kept_costs_are_true_and_do_not_depend_on_the_cuts(name, is_pinned):
+    problem, clamp = CASES[name]
+    task = ProblemTask(problem, clamp if is_pinned else None, None)
+    found, cut = walk(task, [500_000]), walk(task, [1, 777, 123_456, 500_000])
+    assert [(cost, list(values)) for cost, values in found] == [(cost, list(values)) for cost, values in cut]
+    assert len(found) == 5 and found[0][0] < INFEASIBLE
+    for cost, own in found:
+        values = task.statement.complete(own)
+        assert (values == task.pins)[task.is_pinned].all()
+        objective, broken, _ = task.verdict(values)
+        if cost < INFEASIBLE and name == "colouring":
+            assert not broken and objective <= cost  # An open set may be empty.
+        elif cost < INFEASIBLE:
+            assert not broken and cost == pytest.approx(task.sign * objective)
+
+
+def test_a_move_is_taken_by_the_metropolis_rule():
+    def count(key, rise, n_tries):
+        n_taken = 0
+        for counter in range(n_tries):
+            n_taken += accepts(key, counter, rise, 0.5)
+        return n_taken
+
+    count, key = kernel(count, cache=False), (np.uint32(1), np.uint32(2))
+    assert (count(key, 0.0, 100), count(key, 100.0, 100)) == (100, 0)
+    n_taken = count(key, 2.0, 10**5)
+    assert stats.binomtest(n_taken, 10**5, np.exp(-1)).pvalue > FALSE_ALARM
+    assert stats.binomtest(n_taken, 10**5, np.exp(-1.05)).pvalue < FALSE_ALARM
