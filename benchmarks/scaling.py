@@ -14,8 +14,8 @@ import scipy.sparse as sp
 
 import ebm
 from benchmarks.harness import run_suite
-from ebm.io.tables import read_table
-from ebm.kernels.jit import Stopwatch
+from ebm.io.tables.files import read_table
+from ebm.runtime.clock import Stopwatch
 
 RNG = np.random.default_rng(0)
 GIBBS = {"sampler": ebm.Gibbs(), "burn_in": 10, "thin": 1}

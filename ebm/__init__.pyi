@@ -15,9 +15,9 @@ from .inference.partition import log_partition
 from .inference.pseudolikelihood import pseudo_log_likelihood
 from .inference.samples import Samples
 from .inference.sampling import sample
-from .io.archive import load, save
-from .io.checkpoint import Checkpoint
 from .io.formats import read
+from .io.saving.archive import load, save
+from .io.saving.checkpoint import Checkpoint
 from .kernels.chains import Chains
 from .learning.fit import fit
 from .learning.history import History

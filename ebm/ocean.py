@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array, finite_copy, numeric, whole_number
 from ebm.graph.convert import biases, couplings, to_costs
 from ebm.graph.model import Model
 from ebm.graph.terms import Edges
 from ebm.graph.units import Binary, Spin
 from ebm.kernels.chains import Chains
 from ebm.kernels.device import open_device
-from ebm.kernels.pacing import Pacer
 from ebm.kernels.plan import Plan
 from ebm.kernels.random_order import sweep_in_random_order
 from ebm.kernels.rules import EAGER_METROPOLIS, GIBBS, Rule
-from ebm.kernels.seeds import stream
+from ebm.runtime.checks import Array, finite_copy, numeric, whole_number
+from ebm.runtime.pacing import Pacer
+from ebm.runtime.seeds import stream
 
 try:
     import dimod

@@ -14,11 +14,14 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["ebm.io"]):
-    from ebm.io import archive, container, formats, tables
+    from ebm.io import formats
+    from ebm.io.saving import archive, container
+    from ebm.io.tables import files
 
     for known in formats.FORMATS.values():
-        __import__(f"ebm.io.{known.parser.split(':')[0]}")
+        __import__(f"ebm.io.problems.{known.parser.split(':')[0]}")
 
+sys.path.append(str(Path(__file__).parent / "io/problems"))
 from test_io_formats import GRAPH, NETWORK
 from test_io_problems import FILES
 
@@ -55,7 +58,7 @@ def main(suffix, *options):
                 if suffix == ".ebm":
                     load(path, content or b"0")
                 else:
-                    (tables.read_table if suffix == ".csv" else formats.read)(path)
+                    (files.read_table if suffix == ".csv" else formats.read)(path)
             except ValueError:
                 return
 

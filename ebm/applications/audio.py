@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array, non_negative, numeric, whole_number
+from ebm.runtime.checks import Array, non_negative, numeric, whole_number
 
 FLOOR = 1e-10
 """Keeps the logarithm of silence finite: 100 dB below full scale."""

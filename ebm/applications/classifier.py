@@ -9,7 +9,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from ebm.applications.application import Application, learned, plain
-from ebm.graph.checks import Array, non_negative, numeric, whole_number
 from ebm.graph.labels import Axis, columns_of, is_frame, rows_like, stack_rows
 from ebm.graph.terms import row_chunks
 from ebm.graph.units import Binary, Categorical, Gaussian, Spin, Unit
@@ -21,6 +20,7 @@ from ebm.learning.objectives.discriminative import Discriminative
 from ebm.learning.optimizers import Adam
 from ebm.models.deep.features import LABEL, label_probabilities, with_labels
 from ebm.models.machines import RBM
+from ebm.runtime.checks import Array, non_negative, numeric, whole_number
 
 OBJECTIVES = "generative", "discriminative", "hybrid"
 

@@ -11,18 +11,18 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ebm.applications.application import Application, learned, plain
-from ebm.graph.checks import Array, numeric, whole_number
 from ebm.graph.labels import Axis, align, columns_of, is_frame
 from ebm.graph.model import Model
 from ebm.graph.terms import Block, row_chunks
 from ebm.graph.units import Gaussian
 from ebm.inference.sampling import sample
-from ebm.kernels.seeds import resolve_seed, stream
 from ebm.learning.clusters.finding import SEPARATED, find_clusters
 from ebm.learning.data import Dataset
 from ebm.learning.fit import fit
 from ebm.learning.objectives.conditional import Conditional
 from ebm.learning.settings import DEFAULT_BATCH
+from ebm.runtime.checks import Array, numeric, whole_number
+from ebm.runtime.seeds import resolve_seed, stream
 from ebm.samplers.jumps import ModeJumps
 from ebm.samplers.local import Gibbs
 

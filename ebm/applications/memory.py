@@ -10,7 +10,6 @@ from typing import Any, Self
 import numpy as np
 
 from ebm.applications.application import Application, learned
-from ebm.graph.checks import Array, numeric, whole_number
 from ebm.graph.group import Group
 from ebm.graph.labels import align, columns_of, is_frame, names_in, rows_like, stack_rows
 from ebm.graph.model import Model
@@ -22,6 +21,7 @@ from ebm.learning.fit import fit
 from ebm.learning.objectives.conditional import Conditional
 from ebm.learning.objectives.formulas import PseudoLikelihood
 from ebm.models.machines import BoltzmannMachine
+from ebm.runtime.checks import Array, numeric, whole_number
 from ebm.samplers.annealing import SimulatedAnnealing
 from ebm.samplers.local import Gibbs
 

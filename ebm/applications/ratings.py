@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from ebm.applications.application import plain
-from ebm.graph.checks import Array
 from ebm.graph.labels import is_default, is_frame, is_series
+from ebm.runtime.checks import Array
 
 ROLES = {
     "user": ("user", "customer", "member", "reviewer"),

@@ -21,7 +21,6 @@ from ebm.applications.ratings import (
     shrunk_means,
     spelt_out,
 )
-from ebm.graph.checks import Array, whole_number
 from ebm.graph.terms import row_chunks
 from ebm.graph.units import Binary, Gaussian
 from ebm.learning.clusters.finding import find_clusters
@@ -31,6 +30,7 @@ from ebm.learning.objectives.conditional import Conditional
 from ebm.learning.objectives.contrastive import CD
 from ebm.learning.settings import DEFAULT_BATCH
 from ebm.models.machines import RBM
+from ebm.runtime.checks import Array, whole_number
 
 PRIOR_RATINGS, OFFSET_ROUNDS = 5, 5
 """A user's or an item's offset is estimated as if it had this many more ratings that are average."""

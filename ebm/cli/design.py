@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from ebm.cli.inputs import PIXEL_HINT, assignments
-from ebm.graph.checks import Array
 from ebm.graph.model import Declaration, Model
 from ebm.graph.terms import row_chunks
 from ebm.graph.units import Binary, Categorical, Gaussian, Spin, Unit
-from ebm.io.tables import DataTable
+from ebm.io.tables.files import DataTable
 from ebm.models.deep import DBN
 from ebm.models.machines import RBM, BoltzmannMachine
+from ebm.runtime.checks import Array
 
 TYPES = ("binary", "spin", "categorical", "gaussian")
 LARGEST_CODE = 255

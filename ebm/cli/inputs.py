@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.model import Model
 from ebm.graph.units import Binary
-from ebm.io.archive import load
 from ebm.io.formats import read
-from ebm.io.tables import DataTable, read_table
+from ebm.io.saving.archive import load
+from ebm.io.tables.files import DataTable, read_table
 from ebm.io.text import content_suffix
 from ebm.models.deep import DBN
+from ebm.runtime.checks import Array
 
 PIXEL_HINT = "For 0-255 pixels, add --threshold 127"
 

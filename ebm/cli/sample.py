@@ -47,8 +47,8 @@ def sample(
     """Draw samples from a model, given any clamped units."""
     import ebm
     from ebm.cli.inputs import open_model, parse_clamp, unit_names
-    from ebm.io.delimited import write_delimited
-    from ebm.io.tables import WRITABLE, write_table
+    from ebm.io.tables.delimited import write_delimited
+    from ebm.io.tables.files import WRITABLE, write_table
 
     require_output(output, file, suffixes=WRITABLE)
     require_output(plot, file, suffixes=pictures.SUFFIXES)

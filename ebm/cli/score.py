@@ -39,8 +39,8 @@ def score(
     """Give a model's log Z, or the mean log-likelihood of data, in nats."""
     import ebm
     from ebm.cli.inputs import Reader, open_model, parse_clamp
-    from ebm.io.tables import WRITABLE, write_table
-    from ebm.kernels.seeds import resolve_seed
+    from ebm.io.tables.files import WRITABLE, write_table
+    from ebm.runtime.seeds import resolve_seed
 
     if data is None and any(o is not None for o in (output, key, columns, exclude, header, threshold, scale)):
         raise ValueError("--output and the options for reading a table need a data file after the model")

@@ -49,8 +49,8 @@ def solve(
     """Solve a problem file: Max-Cut, QUBO, QPLIB, colouring, clique, SAT, TSP or UAI."""
     import ebm
     from ebm.io.formats import read_instance
-    from ebm.io.qbsolv import write_qbsolv
-    from ebm.io.results import write_result
+    from ebm.io.problems.qbsolv import write_qbsolv
+    from ebm.io.problems.results import write_result
 
     require_output(output, file, suffixes=(".json", ".csv"))
     require_output(export_qubo, file, output)

@@ -10,11 +10,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from ebm.graph import wiring
-from ebm.graph.checks import Array, finite_copy, numeric, require_finite
 from ebm.graph.factors import Factor
 from ebm.graph.labels import align, as_mapping, is_series, square
 from ebm.graph.terms import Bias, Block, Couplings, Edges, upper_tiles
 from ebm.graph.units import Gaussian, TwoValued, Unit
+from ebm.runtime.checks import Array, finite_copy, numeric, require_finite
 
 if TYPE_CHECKING:
     import networkx as nx

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebm.graph.captures import digest_of_captures, version_of
-from ebm.graph.checks import Array, numeric
 from ebm.graph.labels import Axis, align
 from ebm.graph.terms import BuiltIn, central_differences, row_chunks
 from ebm.graph.units import Categorical, Unit, is_tabular
+from ebm.runtime.checks import Array, numeric
 
 MAX_TABLE = 1 << 16
 """A function with more joint values than this is compiled rather than tabulated."""

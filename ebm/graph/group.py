@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ebm.graph.checks import Array, finite_copy
 from ebm.graph.labels import Axis, align, is_series
 from ebm.graph.terms import Bias, Term, Variance
 from ebm.graph.units import Gaussian, Unit
+from ebm.runtime.checks import Array, finite_copy
 
 
 class Group(Sequence[Any]):

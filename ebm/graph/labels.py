@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array, numeric
 from ebm.graph.terms import as_slice
+from ebm.runtime.checks import Array, numeric
 
 ABSENT = -1
 

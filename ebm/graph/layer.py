@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.group import Group
 from ebm.graph.model import Model
 from ebm.graph.terms import as_slice
 from ebm.graph.units import is_tabular
+from ebm.runtime.checks import Array
 
 
 class Member(NamedTuple):
@@ -22,7 +22,7 @@ class Member(NamedTuple):
     columns: slice | Array
 
 
-class Layer:
+class UnitLayer:
     """Its arrays have a row per state, and the columns of its own units alone, in the model's order.
 
     Fields are already multiplied by beta, as `Unit` has them.

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebm.graph import convert, wiring
-from ebm.graph.checks import Array, finite_copy, whole_number
 from ebm.graph.display import Displayed, Summary
 from ebm.graph.factors import Factor
 from ebm.graph.group import Group
 from ebm.graph.states import as_states
 from ebm.graph.terms import Block, BuiltIn, Couplings, HasTerms, Term, row_chunks
 from ebm.graph.units import Binary, Categorical, Gaussian, Spin, TwoValued, Unit, is_tabular
+from ebm.runtime.checks import Array, finite_copy, whole_number
 
 if TYPE_CHECKING:
     import networkx as nx

@@ -9,12 +9,12 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.graph.checks import Array
 from ebm.graph.convert import biases
 from ebm.graph.factors import Factor
 from ebm.graph.model import Model
 from ebm.graph.support import coupling_matrix
 from ebm.graph.terms import Couplings, Variance
+from ebm.runtime.checks import Array
 
 FAR = 100.0
 """In standard deviations. Nearer to zero than this, cancellation costs an energy four digits at most."""

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.graph.checks import Array, numeric
 from ebm.graph.group import Group
 from ebm.graph.labels import (
     Axis,
@@ -27,6 +26,7 @@ from ebm.graph.labels import (
 from ebm.graph.labels import is_frame as is_frame
 from ebm.graph.terms import as_slice, row_chunks
 from ebm.graph.units import Binary
+from ebm.runtime.checks import Array, numeric
 
 if TYPE_CHECKING:
     from ebm.graph.model import Model

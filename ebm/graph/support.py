@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import Factor, FactorError, Tabular
 from ebm.graph.terms import CHUNK, Block, Couplings, Variance
+from ebm.runtime.checks import Array
 
 if TYPE_CHECKING:
     from ebm.graph.model import Model

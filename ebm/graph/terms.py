@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from ebm.graph.checks import Array, finite_copy, require_finite
+from ebm.runtime.checks import Array, finite_copy, require_finite
 
 TILE = 200
 CHUNK = 1 << 21

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array, finite_copy, whole_number
 from ebm.graph.labels import align, as_mapping, is_series
+from ebm.runtime.checks import Array, finite_copy, whole_number
 
 MAX_CATEGORIES = 10_000
 

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ebm.graph.checks import Array, finite_copy
 from ebm.graph.factors import Factor
 from ebm.graph.group import Group
 from ebm.graph.labels import ABSENT, Axis, align, as_mapping, is_frame, is_series, match, square
 from ebm.graph.terms import Block, BuiltIn, Edges, Term
 from ebm.graph.units import Unit
+from ebm.runtime.checks import Array, finite_copy
 
 if TYPE_CHECKING:
     from ebm.graph.model import Model

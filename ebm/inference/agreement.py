@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.inference.mean_field import feature_scales
 from ebm.inference.symmetry import Symmetry
 from ebm.kernels.chains import Chains
+from ebm.runtime.checks import Array
 
 LOOKS = 32
 """How often a round looks at the chains."""
@@ -21,7 +21,7 @@ MAX_FEATURES, MAX_ROWS, MAX_CHAINS = 2048, 64, 256
 """Slow modes are collective, so an even selection of this size shows them."""
 
 
-class Watch:
+class ConvergenceMonitor:
     """Follows features, the energy, and the direction in which the chains last differed most.
 
     That direction shows a mode which moves every unit too little to be seen in any one. The

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.model import Model
 from ebm.graph.stack import Stack
 from ebm.graph.support import require_normalisable
+from ebm.runtime.checks import Array
 
 
 def require_model(model: Any) -> None:

@@ -6,11 +6,11 @@ import contextlib
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.model import Model
 from ebm.graph.units import Categorical, TwoValued
 from ebm.inference import exact
 from ebm.inference.forbidden import can_forbid
+from ebm.runtime.checks import Array
 
 ATYPICAL = 3.0
 """Values that are less probable together than a median draw, by this many nats, contradict each other."""

@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array, non_negative, whole_number
 from ebm.graph.group import Group
 from ebm.graph.model import Model
 from ebm.graph.states import as_clamp, as_data, is_frame, visible_positions, with_hidden
@@ -23,8 +22,9 @@ from ebm.inference.modes.starts import nearest_states
 from ebm.inference.samples import UNSEEN, Samples
 from ebm.inference.sampling import DEFAULT_CHAINS, sample
 from ebm.kernels.device import open_device
-from ebm.kernels.pacing import progress_bar
-from ebm.kernels.seeds import resolve_seed, stream
+from ebm.runtime.checks import Array, non_negative, whole_number
+from ebm.runtime.progress import progress_bar
+from ebm.runtime.seeds import resolve_seed, stream
 from ebm.samplers.annealing import SimulatedAnnealing
 from ebm.samplers.protocol import Sampler
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ebm.graph.checks import Array, numeric
 from ebm.graph.terms import row_chunks
+from ebm.runtime.checks import Array, numeric
 
 MIN_DRAWS = 4
 """Each half of a chain needs two draws to have a variance."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array
+from ebm.runtime.checks import Array
 
 
 class ConvergenceWarning(UserWarning):

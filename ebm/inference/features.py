@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.graph.checks import Array
 from ebm.graph.convert import biases
 from ebm.graph.factors import Factor
 from ebm.graph.group import Group
@@ -20,6 +19,7 @@ from ebm.graph.units import Binary, Categorical, TwoValued, is_tabular
 from ebm.inference.arguments import require_model
 from ebm.kernels.device import Device, open_device
 from ebm.kernels.projection import Projection, map_rows
+from ebm.runtime.checks import Array
 
 SPARSEST_MATRIX = 0.01
 """Below this share of all pairs between the sides, weights are not spelt out as a matrix."""

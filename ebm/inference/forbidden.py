@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import CompiledFunction, Factor, Tabular
 from ebm.graph.model import Model
 from ebm.kernels.chains import Chains
+from ebm.runtime.checks import Array
 from ebm.samplers.protocol import moves_single_units
 
 RESTATE = "A Categorical unit can stand for an exactly-one group, and a finite penalty for other constraints."

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.labels import rows_like
 from ebm.graph.model import Model
 from ebm.graph.stack import accepts_stack
@@ -19,6 +18,7 @@ from ebm.inference.arguments import require_distribution, require_model
 from ebm.inference.estimate import Estimate
 from ebm.inference.partition import TIME_LIMIT, TOLERANCE, Method, Sums, warn_if_unsettled
 from ebm.kernels.device import open_device
+from ebm.runtime.checks import Array
 
 ROW_TOLERANCE = 0.2
 """Errors average out over many rows, but only while each is small enough to have little bias."""

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.graph.checks import Array, non_negative, whole_number
 from ebm.graph.factors import Tabular
 from ebm.graph.group import Group
 from ebm.graph.model import Model
@@ -17,6 +16,7 @@ from ebm.graph.terms import row_chunks
 from ebm.graph.units import Gaussian, TwoValued
 from ebm.inference import centring
 from ebm.inference.exact.snapshot import Snapshot
+from ebm.runtime.checks import Array, non_negative, whole_number
 
 CERTAIN = 1000.0
 """A gap in log weight that makes a probability exactly zero."""
@@ -57,7 +57,7 @@ def mean_field(
     snapshot, held = Snapshot(model, beta), as_clamp(model, clamp)
     max_sweeps, tolerance = whole_number("max_sweeps", max_sweeps), non_negative("tolerance", tolerance)
     rows = np.atleast_2d(held)
-    ascent = OptimizerState(snapshot, np.isnan(rows).any(axis=0))
+    ascent = MeanFieldAscent(snapshot, np.isnan(rows).any(axis=0))
     # Independent units end in the same place from any start.
     starts = _starts(snapshot, np.random.default_rng(seed))[
         : 3 if ascent.weights.nnz or ascent.factors else 1
@@ -119,7 +119,7 @@ class _Rows(NamedTuple):
         return _Rows(*(array.take(columns, axis=1) for array in self))
 
 
-class OptimizerState:
+class MeanFieldAscent:
     """Coordinate ascent of the bound over the units in the mask `free`, from any starts."""
 
     def __init__(self, snapshot: Snapshot, free: Array) -> None:
@@ -185,7 +185,7 @@ class OptimizerState:
 class _Patch:
     """Units of one group that share no term, so that they can be updated at once."""
 
-    def __init__(self, ascent: OptimizerState, group: Group, positions: Array) -> None:
+    def __init__(self, ascent: MeanFieldAscent, group: Group, positions: Array) -> None:
         self.beta, self.kind = ascent.snapshot.beta, group.units
         if group.variance is not None:
             self.kind = Gaussian(group.variance.parameters[positions])

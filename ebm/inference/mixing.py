@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.terms import Couplings
-from ebm.inference.agreement import LOOKS, Watch
+from ebm.inference.agreement import LOOKS, ConvergenceMonitor
 from ebm.inference.ais.batches import distinct_rows, surveyed, time_for_one
 from ebm.inference.ais.run import Setup
 from ebm.inference.forbidden import require_allowed, require_open_ways
@@ -19,9 +18,10 @@ from ebm.inference.modes.starts import nearest_states
 from ebm.inference.resampling import Particles
 from ebm.inference.symmetry import Symmetry
 from ebm.kernels.chains import Chains
-from ebm.kernels.jit import Stopwatch
-from ebm.kernels.pacing import Pacer
-from ebm.kernels.seeds import stream
+from ebm.runtime.checks import Array
+from ebm.runtime.clock import Stopwatch
+from ebm.runtime.pacing import Pacer
+from ebm.runtime.seeds import stream
 from ebm.samplers.clusters import PottsForm, SwendsenWang
 from ebm.samplers.local import Gibbs
 from ebm.samplers.protocol import Sampler, advance
@@ -209,7 +209,7 @@ class BurnIn:
     def _rounds(self, chains: Chains, sampler: Sampler, spacing: int) -> Iterator[Mixed]:
         """Ever longer rounds. The first only shows where to look, and is not reported."""
         pacer, first = Pacer(chains.plan.device, chains.work), spacing
-        watch = Watch(chains, len(self.rows), self.multimodal, self.symmetry)
+        watch = ConvergenceMonitor(chains, len(self.rows), self.multimodal, self.symmetry)
         while True:
             for look in range(LOOKS):
                 for steps in pacer.steps(spacing):

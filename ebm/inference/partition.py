@@ -10,7 +10,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ebm.graph.checks import Array, non_negative, whole_number
 from ebm.graph.model import Model
 from ebm.graph.states import as_clamp
 from ebm.graph.terms import Couplings
@@ -21,9 +20,10 @@ from ebm.inference.ais.stratum import TRUSTED_SWEEPS
 from ebm.inference.arguments import require_distribution, require_model
 from ebm.inference.estimate import ConvergenceWarning, Estimate
 from ebm.kernels.device import Device, open_device
-from ebm.kernels.jit import Stopwatch
-from ebm.kernels.pacing import progress_bar
-from ebm.kernels.seeds import resolve_seed, stream
+from ebm.runtime.checks import Array, non_negative, whole_number
+from ebm.runtime.clock import Stopwatch
+from ebm.runtime.progress import progress_bar
+from ebm.runtime.seeds import resolve_seed, stream
 
 Method = Literal["exact", "ais"]
 

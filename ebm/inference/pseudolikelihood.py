@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import Factor
 from ebm.graph.group import Group
 from ebm.graph.model import Model
@@ -18,6 +17,7 @@ from ebm.inference import centring
 from ebm.inference.exact.closed_forms import Independent, independent_forms
 from ebm.inference.exact.snapshot import Snapshot, finite_or_zero, value_scores
 from ebm.inference.exact.tally import Tally
+from ebm.runtime.checks import Array
 
 
 @centring.centred()

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.graph.checks import Array
 from ebm.inference.ais.stratum import Stratum
+from ebm.runtime.checks import Array
 
 
 class Ancestry(NamedTuple):

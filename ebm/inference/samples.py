@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ebm.graph.checks import Array
 from ebm.graph.display import Displayed, Summary
 from ebm.graph.group import Group
 from ebm.graph.model import Model
 from ebm.graph.terms import as_slice
 from ebm.inference import diagnostics
 from ebm.inference.resampling import Ancestry
+from ebm.runtime.checks import Array
 
 UNSEEN = 2.0
 """An event that was seen in no sample, or in all, gets the standard error of this many samples."""

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array, non_negative, whole_number
 from ebm.graph.model import Model
 from ebm.graph.stack import accepts_stack
 from ebm.graph.states import as_clamp
@@ -27,9 +26,11 @@ from ebm.inference.samples import Samples
 from ebm.inference.symmetry import Symmetry
 from ebm.kernels.chains import Chains
 from ebm.kernels.device import open_device
-from ebm.kernels.pacing import Pacer, progress_bar
 from ebm.kernels.plan import Plan
-from ebm.kernels.seeds import resolve_seed, stream
+from ebm.runtime.checks import Array, non_negative, whole_number
+from ebm.runtime.pacing import Pacer
+from ebm.runtime.progress import progress_bar
+from ebm.runtime.seeds import resolve_seed, stream
 from ebm.samplers.annealing import SimulatedAnnealing
 from ebm.samplers.local import Gibbs
 from ebm.samplers.protocol import Sampler, advance, moves_single_units, record, require_sampler

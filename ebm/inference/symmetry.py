@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.convert import biases, change_of_values
 from ebm.graph.factors import CompiledFunction, Tabular
 from ebm.graph.model import Model
 from ebm.graph.support import coupling_matrix
 from ebm.graph.terms import Couplings
+from ebm.runtime.checks import Array
 from ebm.samplers.clusters import Colours
 
 ROUNDING = 1e-13

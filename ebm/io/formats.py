@@ -90,7 +90,7 @@ def read_instance(
     options = {option: colors if option == "colors" else maximize} if option else {}
     text = read_text(path)
     try:
-        parsed = pkgutil.resolve_name(f"ebm.io.{parser}")(text, **options)
+        parsed = pkgutil.resolve_name(f"ebm.io.problems.{parser}")(text, **options)
     except LineError as error:
         raise ValueError(f"{path}, {error}") from None
     except ValueError as error:

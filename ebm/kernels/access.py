@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from numpy import float64, int64
 
-from ebm.kernels.jit import Function, Value, inline
+from ebm.kernels.compiler.jit import Function, Value, inline
+from ebm.kernels.compiler.primitives import cast, fill, gather, load, store
 from ebm.kernels.layout import Site, Wiring
-from ebm.kernels.primitives import cast, fill, gather, load, store
 
 
 @dataclass(frozen=True)

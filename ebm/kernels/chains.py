@@ -9,22 +9,22 @@ import numpy as np
 from numba.core.errors import NumbaError
 from numpy.typing import ArrayLike
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import FactorError
 from ebm.graph.model import Model
 from ebm.graph.states import as_states
 from ebm.graph.terms import Variance, as_slice, row_chunks
 from ebm.graph.units import TwoValued
 from ebm.kernels import remote, transfer
+from ebm.kernels.compiler.jit import Function
 from ebm.kernels.device import Loop, Recording
 from ebm.kernels.factors import sum_tables
-from ebm.kernels.jit import Function
 from ebm.kernels.layout import ENERGY_ROWS, Buffers, Schedule, Units, padded
 from ebm.kernels.plan import Plan, Segments
 from ebm.kernels.precision import kernel_betas
 from ebm.kernels.rules import Rule
-from ebm.kernels.seeds import HOST, KEYS, SPAWNED, START, stream
 from ebm.kernels.updates import Variant
+from ebm.runtime.checks import Array
+from ebm.runtime.seeds import HOST, KEYS, SPAWNED, START, stream
 
 MAX_ENTRIES = 1 << 34
 """The most chains times features."""

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import Factor
 from ebm.graph.model import Model
 from ebm.graph.terms import Block, Couplings
+from ebm.kernels.compiler.jit import kernel
 from ebm.kernels.csr import CSR, compress
-from ebm.kernels.jit import kernel
+from ebm.runtime.checks import Array
 
 MAX_PAIRS = (1 << 30) - 1
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
-from ebm.kernels.jit import inline, kernel
+from ebm.kernels.compiler.jit import inline, kernel
+from ebm.runtime.checks import Array
 
 
 class CSR(NamedTuple):

@@ -7,10 +7,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ebm.graph.checks import Array, whole_number
-from ebm.kernels.jit import Function, inline
-from ebm.kernels.layout import Schedule, Units, Window
-from ebm.kernels.workers import STEP_SECONDS, Workers
+from ebm.kernels.compiler.jit import Function, inline
+from ebm.kernels.layout import MatrixView, Schedule, Units
+from ebm.runtime.checks import Array, whole_number
+from ebm.runtime.workers import STEP_SECONDS, Workers
 
 if TYPE_CHECKING:
     from ebm.kernels.chains import Chains
@@ -91,12 +91,12 @@ class Device(ABC):
 
     @abstractmethod
     def product(
-        self, a: Window, b: Window, out: Window, shape: tuple[int, int, int], *, add: bool = False
+        self, a: MatrixView, b: MatrixView, out: MatrixView, shape: tuple[int, int, int], *, add: bool = False
     ) -> None:
         """``out (+)= a @ b`` for shape (rows, inner, columns). All are row-major, `b` and `out` padded."""
 
     @abstractmethod
-    def transpose(self, source: Window, target: Window, n_rows: int, n_columns: int) -> None:
+    def transpose(self, source: MatrixView, target: MatrixView, n_rows: int, n_columns: int) -> None:
         """Copy one padded matrix into another, transposed."""
 
     @abstractmethod

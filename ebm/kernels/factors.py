@@ -11,16 +11,26 @@ import numpy as np
 from numba.extending import register_jitable
 from numpy import float64, int32, uint32
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import CompiledFunction, Tabular
 from ebm.graph.units import Categorical, Spin
 from ebm.kernels.access import read
+from ebm.kernels.compiler.jit import Function, Value, inline
+from ebm.kernels.compiler.primitives import (
+    cast,
+    fill,
+    gather,
+    lane_count,
+    lane_sum,
+    load,
+    local_array,
+    store,
+    where,
+)
 from ebm.kernels.csr import compress
-from ebm.kernels.jit import Function, Value, inline
 from ebm.kernels.layout import ENERGY_ROWS, LANES, Buffers, Site, Wiring, site_of
 from ebm.kernels.noise import ZERO
-from ebm.kernels.primitives import cast, fill, gather, lane_count, lane_sum, load, local_array, store, where
 from ebm.kernels.rules import FORBIDDEN
+from ebm.runtime.checks import Array
 
 MAX_TABLE_ENTRIES = 1 << 29
 GAVE_INFINITY, GAVE_NONSENSE = range(2)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ebm.graph.checks import Array
 from ebm.kernels.device import Loop, Recording
-from ebm.kernels.layout import Schedule, Window
+from ebm.kernels.layout import MatrixView, Schedule
 from ebm.kernels.weights import Dense
+from ebm.runtime.checks import Array
 
 if TYPE_CHECKING:
     from ebm.kernels.chains import Chains
@@ -15,13 +15,13 @@ if TYPE_CHECKING:
     from ebm.kernels.updates import Variant
 
 
-def fill_sums(plan: Plan, states: Window, sums: Window, n_chains: int, side: int) -> None:
+def fill_sums(plan: Plan, states: MatrixView, sums: MatrixView, n_chains: int, side: int) -> None:
     """Compute one side's weighted sums from the rows that feed it."""
     assert isinstance(plan.weights, Dense)
     sources, targets, offset, pitch = plan.weights.forward if side else plan.weights.backward
     plan.device.product(
         states.shifted(columns=sources.start),
-        Window(plan.wiring.weight, offset, pitch),
+        MatrixView(plan.wiring.weight, offset, pitch),
         sums.shifted(columns=targets.start),
         (n_chains, len(sources), len(targets)),
     )
@@ -31,8 +31,8 @@ def _fill_chain_sums(chains: Chains, first: int, stop: int, side: int) -> None:
     state, sums, n_rows = chains.buffers.state, chains.buffers.sums, chains.plan.n_rows
     fill_sums(
         chains.plan,
-        Window(state, first * n_rows, n_rows),
-        Window(sums, first * n_rows, n_rows),
+        MatrixView(state, first * n_rows, n_rows),
+        MatrixView(sums, first * n_rows, n_rows),
         stop - first,
         side,
     )

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from numpy import int32, uint32
 
-from ebm.kernels.jit import Value, inline
+from ebm.kernels.compiler.jit import Value, inline
+from ebm.kernels.compiler.primitives import cast, fill, load
 from ebm.kernels.noise import subkey
-from ebm.kernels.primitives import cast, fill, load
 
 LANES = 32
 """How many chains lie side by side in memory: a CPU's vector, or a GPU's warp."""
@@ -33,7 +33,7 @@ def padded(count: int, multiple: int = PADDING) -> int:
     return -(-count // multiple) * multiple
 
 
-class Window(NamedTuple):
+class MatrixView(NamedTuple):
     """A matrix within a flat array. Entry (i, j) is at ``offset + i * row_step + j * column_step``."""
 
     array: Any
@@ -41,16 +41,16 @@ class Window(NamedTuple):
     row_step: int
     column_step: int = 1
 
-    def shifted(self, rows: int = 0, columns: int = 0) -> Window:
+    def shifted(self, rows: int = 0, columns: int = 0) -> MatrixView:
         offset = self.offset + rows * self.row_step + columns * self.column_step
-        return Window(self.array, offset, self.row_step, self.column_step)
+        return MatrixView(self.array, offset, self.row_step, self.column_step)
 
-    def transposed(self) -> Window:
-        return Window(self.array, self.offset, self.column_step, self.row_step)
+    def transposed(self) -> MatrixView:
+        return MatrixView(self.array, self.offset, self.column_step, self.row_step)
 
 
 @inline
-def entry(window: Window, row: int, column: int) -> int:
+def entry(window: MatrixView, row: int, column: int) -> int:
     return window.offset + row * window.row_step + column * window.column_step
 
 

@@ -11,8 +11,8 @@ import math
 import numpy as np
 from numpy import float32, int32, uint32
 
-from ebm.kernels.jit import Value, inline
-from ebm.kernels.primitives import cast, reinterpret, square_root, where
+from ebm.kernels.compiler.jit import Value, inline
+from ebm.kernels.compiler.primitives import cast, reinterpret, square_root, where
 
 # The multipliers and shifts of triple32, from Chris Wellons' public-domain Hash Prospector.
 MIX_1, MIX_2, MIX_3 = uint32(0xED5AD4BB), uint32(0xAC4C1B51), uint32(0x31848BAB)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.convert import biases
 from ebm.graph.factors import CompiledFunction, FactorError, Tabular
 from ebm.graph.model import Model
@@ -19,10 +18,11 @@ from ebm.kernels.precision import choose_precision
 from ebm.kernels.rules import FORBIDDEN, Rule
 from ebm.kernels.updates import CATEGORICAL, GAUSSIAN, TWO_VALUED, Variant
 from ebm.kernels.weights import Dense, Sparse
+from ebm.runtime.checks import Array
 
 if TYPE_CHECKING:
     from ebm.kernels.device import Device
-    from ebm.kernels.workers import Parcel
+    from ebm.runtime.workers import Parcel
 
 UPDATE_WORK = 12
 """Drawing a unit costs about as much as this many weights."""

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.convert import biases
 from ebm.graph.factors import CompiledFunction, Tabular
 from ebm.graph.model import Model
 from ebm.graph.terms import Couplings
 from ebm.graph.units import is_tabular
-from ebm.kernels.jit import Value, inline
+from ebm.kernels.compiler.jit import Value, inline
 from ebm.kernels.rules import COLDEST, HOTTEST
+from ebm.runtime.checks import Array
 
 MAX_DRIVE = 4096.0
 """Up to this beta times field, float32 rounding moves a log-odds by under 0.001."""

@@ -10,15 +10,15 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import float64, int64
 
-from ebm.graph.checks import Array
 from ebm.graph.terms import row_chunks
+from ebm.kernels.compiler.jit import Function, inline
+from ebm.kernels.compiler.primitives import gather, reinterpret, store, where
 from ebm.kernels.device import Device
-from ebm.kernels.jit import Function, inline
-from ebm.kernels.layout import Window, entry
+from ebm.kernels.layout import MatrixView, entry
 from ebm.kernels.noise import ONE, sigmoid
-from ebm.kernels.pacing import progress_bar
-from ebm.kernels.primitives import gather, reinterpret, store, where
 from ebm.kernels.weights import Matrix
+from ebm.runtime.checks import Array
+from ebm.runtime.progress import progress_bar
 
 # Polynomials, unlike calls to the C library, let the compiler put several units in one vector.
 EXP = tuple(1 / math.factorial(k) for k in range(14))
@@ -60,12 +60,12 @@ def _decay(x: float) -> float:
 
 
 @inline
-def _field(row: int, unit: int, sums: Window, bias: Any, low: Any, out: Any) -> None:
+def _field(row: int, unit: int, sums: MatrixView, bias: Any, low: Any, out: Any) -> None:
     store(out, row * bias.size + unit, gather(sums.array, entry(sums, row, 0) + unit) + gather(bias, unit))
 
 
 @inline
-def _gain(row: int, unit: int, sums: Window, bias: Any, low: Any) -> Any:
+def _gain(row: int, unit: int, sums: MatrixView, bias: Any, low: Any) -> Any:
     """The log-odds of 1 against the unit's low value."""
     return (ONE - gather(low, unit)) * (gather(sums.array, entry(sums, row, 0) + unit) + gather(bias, unit))
 
@@ -77,19 +77,19 @@ def _precise_sigmoid(x: float) -> float:
 
 
 @inline
-def _mean(row: int, unit: int, sums: Window, bias: Any, low: Any, out: Any) -> None:
+def _mean(row: int, unit: int, sums: MatrixView, bias: Any, low: Any, out: Any) -> None:
     least, chance = gather(low, unit), sigmoid(_gain(row, unit, sums, bias, low))
     store(out, row * bias.size + unit, least + (ONE - least) * chance)
 
 
 @inline
-def _precise_mean(row: int, unit: int, sums: Window, bias: Any, low: Any, out: Any) -> None:
+def _precise_mean(row: int, unit: int, sums: MatrixView, bias: Any, low: Any, out: Any) -> None:
     least, chance = gather(low, unit), _precise_sigmoid(_gain(row, unit, sums, bias, low))
     store(out, row * bias.size + unit, least + (1.0 - least) * chance)
 
 
 @inline
-def _log_normaliser(row: int, unit: int, sums: Window, bias: Any, low: Any, out: Any) -> None:
+def _log_normaliser(row: int, unit: int, sums: MatrixView, bias: Any, low: Any, out: Any) -> None:
     gain = _gain(row, unit, sums, bias, low)
     decay = _decay(gain)
     s = decay / (2.0 + decay)  # ln(1 + decay) = 2 atanh(s)
@@ -109,7 +109,7 @@ class Projection:
         matrix = Matrix.of(range(self.n_inputs), range(self.n_outputs))
         packed = np.zeros(matrix.stop, dtype)
         matrix.view(packed)[...] = weights
-        self._weights = Window(device.upload(packed), 0, matrix.pitch)
+        self._weights = MatrixView(device.upload(packed), 0, matrix.pitch)
         self._bias = device.upload(bias.astype(dtype))
         self._low = device.upload(np.full(self.n_outputs, low, dtype))
 
@@ -125,8 +125,8 @@ class Projection:
 
     def _apply(self, activation: Function, x: Array) -> Array:
         device, n_rows, pitch = self.device, len(x), self._weights.row_step
-        rows = Window(device.readable(np.require(x, self.dtype, ["C", "W"]).ravel()), 0, self.n_inputs)
-        sums = Window(device.zeros(n_rows * pitch, self.dtype), 0, pitch)
+        rows = MatrixView(device.readable(np.require(x, self.dtype, ["C", "W"]).ravel()), 0, self.n_inputs)
+        sums = MatrixView(device.zeros(n_rows * pitch, self.dtype), 0, pitch)
         device.product(rows, self._weights, sums, (n_rows, self.n_inputs, self.n_outputs))
         out = device.zeros(n_rows * self.n_outputs, self.dtype)
         device.for_each(activation, range(n_rows), self.n_outputs, sums, self._bias, self._low, out)

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32, int8, uint32, uint64
 
-from ebm.graph.checks import Array
 from ebm.graph.convert import biases, couplings
 from ebm.graph.model import Model
+from ebm.kernels.compiler.jit import Function, inline
+from ebm.kernels.compiler.primitives import cast
 from ebm.kernels.device import Device
-from ebm.kernels.jit import Function, inline
 from ebm.kernels.noise import subkey, word
-from ebm.kernels.pacing import Pacer
 from ebm.kernels.precision import energy_unit, kernel_betas
-from ebm.kernels.primitives import cast
 from ebm.kernels.rules import Rule
+from ebm.runtime.checks import Array
+from ebm.runtime.pacing import Pacer
 
 UPDATE_WORK = 400
 """One scalar update, in multiplications of vector code."""

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.model import Model
+from ebm.kernels.compiler.jit import Function
 from ebm.kernels.device import open_device
-from ebm.kernels.jit import Function
 from ebm.kernels.plan import Plan
-from ebm.kernels.seeds import stream
+from ebm.runtime.checks import Array
+from ebm.runtime.seeds import stream
 
 if TYPE_CHECKING:
     from ebm.kernels.chains import Chains

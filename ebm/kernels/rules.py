@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 from numpy import float32
 
-from ebm.kernels.jit import Function, Value, inline
+from ebm.kernels.compiler.jit import Function, Value, inline
+from ebm.kernels.compiler.primitives import cast, where
 from ebm.kernels.noise import LN_2, ZERO, exponential, logistic, sigmoid
-from ebm.kernels.primitives import cast, where
 
 HOTTEST, COLDEST = 1e-20, 1e19
 """Beta times the unit of energy is clipped to this range, so that no product of 0 and infinity arises."""

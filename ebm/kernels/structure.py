@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import CompiledFunction, Factor
 from ebm.graph.model import Model
 from ebm.graph.terms import Block, Couplings
 from ebm.kernels.colouring import colour_units
+from ebm.runtime.checks import Array
 
 Storage = Literal["sparse", "dense", "layers"]
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from ebm.kernels.compiler.jit import Function, inline
+from ebm.kernels.compiler.primitives import cast, gather, store
 from ebm.kernels.factors import unit_value
-from ebm.kernels.jit import Function, inline
 from ebm.kernels.layout import Buffers, Units, offset_of
-from ebm.kernels.primitives import cast, gather, store
 
 
 @inline

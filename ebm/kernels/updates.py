@@ -11,10 +11,8 @@ from numpy import float32, float64, int32, uint32
 
 from ebm.kernels import factors
 from ebm.kernels.access import Access, read
-from ebm.kernels.jit import Function, Value, inline
-from ebm.kernels.layout import FIRST, KIND, LANES, LOW, STOP, WIDTH, Site, Wiring
-from ebm.kernels.noise import exponential, gumbel, normal, subkey, uniform
-from ebm.kernels.primitives import (
+from ebm.kernels.compiler.jit import Function, Value, inline
+from ebm.kernels.compiler.primitives import (
     cast,
     fill,
     gather,
@@ -25,6 +23,8 @@ from ebm.kernels.primitives import (
     store,
     where,
 )
+from ebm.kernels.layout import FIRST, KIND, LANES, LOW, STOP, WIDTH, Site, Wiring
+from ebm.kernels.noise import exponential, gumbel, normal, subkey, uniform
 from ebm.kernels.rules import Rule
 
 TWO_VALUED, CATEGORICAL, GAUSSIAN = "two-valued", "categorical", "gaussian"

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.terms import Block, Couplings, as_slice
 from ebm.kernels.colouring import adjacency
 from ebm.kernels.layout import padded
+from ebm.runtime.checks import Array
 
 LINE = 16
 """Float32s in a cache line."""

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.learning.data import Dataset
+from ebm.runtime.checks import Array
 
 VALUES, ORDER, MEANS = "data's digest", "row order's digest", "sum of the data's means"
 """What a checkpoint knows of its data."""

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.graph.checks import Array, numeric
 from ebm.graph.factors import Factor
 from ebm.graph.labels import is_frame, stack_rows
 from ebm.graph.model import Model
@@ -21,6 +20,7 @@ from ebm.graph.shift import Shift
 from ebm.graph.states import as_data, remember_columns
 from ebm.graph.terms import as_slice, row_chunks
 from ebm.graph.units import is_tabular
+from ebm.runtime.checks import Array, numeric
 
 PREVIEW_ROWS = 256
 SAMPLE_ROWS, SAMPLE_ENTRIES = 4096, 1 << 22

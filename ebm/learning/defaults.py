@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import Factor
 from ebm.graph.model import Model
 from ebm.graph.terms import Block, Couplings
@@ -21,6 +20,7 @@ from ebm.learning.objectives.protocol import Objective
 from ebm.learning.optimizers import Adam
 from ebm.learning.settings import DEFAULT_BATCH, Settings
 from ebm.learning.start import Frame, learned_couplings
+from ebm.runtime.checks import Array
 from ebm.samplers.jumps import ModeJumps
 from ebm.samplers.tempering import ParallelTempering
 

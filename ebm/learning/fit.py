@@ -15,7 +15,6 @@ from ebm.graph.stack import accepts_stack
 from ebm.inference.arguments import require_model
 from ebm.inference.estimate import ConvergenceWarning
 from ebm.kernels.device import open_device
-from ebm.kernels.seeds import stream
 from ebm.learning import defaults, start
 from ebm.learning.checkpoints import Store
 from ebm.learning.clusters.calibration import calibrate
@@ -32,6 +31,7 @@ from ebm.learning.shortfall import shortfall
 from ebm.learning.streams import JITTER
 from ebm.learning.trainer import ModelTrainer
 from ebm.learning.validation import likelihood_validator
+from ebm.runtime.seeds import stream
 from ebm.samplers.jumps import ModeJumps
 from ebm.samplers.protocol import Sampler
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from ebm.graph.model import Model
 from ebm.graph.stack import Stack
-from ebm.kernels.seeds import resolve_seed, stream
 from ebm.learning.checkpoints import MEANS, ORDER, VALUES, Store, Trainable, read_run, require_same_run
 from ebm.learning.defaults import FEATURE_DECAY
 from ebm.learning.fit import fit
 from ebm.learning.history import History
+from ebm.runtime.seeds import resolve_seed, stream
 
 OF_THE_WHOLE_RUN = {"model", "data", "seed", "checkpoint", "validation"}
 

@@ -10,15 +10,15 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from ebm.graph.checks import Array, non_negative, whole_number
-from ebm.kernels.jit import Stopwatch
-from ebm.kernels.pacing import progress_bar
-from ebm.kernels.seeds import resolve_seed
 from ebm.learning.checkpoints import Store, Trainable, read_run, require_same_run
 from ebm.learning.data import Dataset
 from ebm.learning.history import Epoch, History
 from ebm.learning.optimizers import Schedule, as_schedule
 from ebm.learning.validation import EarlyStopping, Validator
+from ebm.runtime.checks import Array, non_negative, whole_number
+from ebm.runtime.clock import Stopwatch
+from ebm.runtime.progress import progress_bar
+from ebm.runtime.seeds import resolve_seed
 
 Rates: TypeAlias = Callable[[Array], Array]
 """Maps numbers of earlier updates to learning rates."""

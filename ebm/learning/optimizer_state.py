@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.model import Model
 from ebm.graph.terms import Block, BuiltIn, Couplings, Term
 from ebm.graph.units import Binary
-from ebm.kernels import learning
 from ebm.kernels.cpu.device import Cpu
 from ebm.kernels.layers import fill_sums
-from ebm.kernels.layout import Window
-from ebm.kernels.learning import Averages, Learner, Pace, Rows
+from ebm.kernels.layout import MatrixView
 from ebm.kernels.plan import Plan
 from ebm.kernels.weights import Dense
+from ebm.learning.kernels import gradients
+from ebm.learning.kernels.gradients import Learner, Moments, OptimizerSettings, RowState
 from ebm.learning.optimizers import Optimizer
 from ebm.learning.start import LEAST_VARIANCE, Frame
+from ebm.runtime.checks import Array
 
 KEPT_ROWS = ("centre", "gain", "spread", "centred_bias", "total_activity", "least_variance")
 
@@ -58,16 +58,16 @@ class OptimizerState:
 
         momentum, memory, epsilon = optimizer.constants
         numbers = momentum, memory, epsilon, sparsity or 0
-        self._host_pace = Pace._make([*map(float, numbers), np.zeros(1)])
+        self._host_settings = OptimizerSettings._make([*map(float, numbers), np.zeros(1)])
 
-        def averages(size: int, zeros: Any = self.device.zeros, dtype: Any = self.real) -> Averages:
-            return Averages(*(zeros(size * (setting > 0), dtype) for setting in (momentum, epsilon)))
+        def averages(size: int, zeros: Any = self.device.zeros, dtype: Any = self.real) -> Moments:
+            return Moments(*(zeros(size * (setting > 0), dtype) for setting in (momentum, epsilon)))
 
         self.host_averages = [
             averages(term.parameters.size, np.zeros, np.float64) for term in self.host_terms
         ]
         self.learner = Learner(
-            Pace._make([*map(self.real, numbers), self.device.zeros(1, self.real)]),
+            OptimizerSettings._make([*map(self.real, numbers), self.device.zeros(1, self.real)]),
             self._rows(frame),
             of_bias=averages(plan.n_rows),
             of_variance=averages(plan.n_rows),
@@ -79,12 +79,12 @@ class OptimizerState:
 
     @property
     def weight_decay(self) -> float:
-        return float(self._host_pace.weight_decay[0])
+        return float(self._host_settings.weight_decay[0])
 
     @weight_decay.setter
     def weight_decay(self, decay: float) -> None:
-        self._host_pace.weight_decay[0] = decay
-        self.device.overwrite(self.learner.pace.weight_decay, np.array([decay], self.real))
+        self._host_settings.weight_decay[0] = decay
+        self.device.overwrite(self.learner.settings.weight_decay, np.array([decay], self.real))
 
     def set_decay_factors(self, factors: Array) -> None:
         """A weight's decay is multiplied by the factors of its two features, at first 1 over their gains."""
@@ -97,8 +97,8 @@ class OptimizerState:
             costs[group.columns] = cost * (group.hidden and isinstance(group.units, Binary))
         self.device.overwrite(self.rows.sparsity_cost, self.plan.by_row(costs))
 
-    def _rows(self, frame: Frame) -> Rows:
-        rows = Rows(*np.zeros((len(Rows._fields), self.plan.row_of.size)))
+    def _rows(self, frame: Frame) -> RowState:
+        rows = RowState(*np.zeros((len(RowState._fields), self.plan.row_of.size)))
         rows.centre[:], rows.gain[:], rows.spread[:] = (
             frame.centre * self.is_centred,
             frame.gain,
@@ -111,7 +111,7 @@ class OptimizerState:
                 rows.is_gaussian[columns], rows.learns_variance[columns] = 1, not variance.frozen
                 floor = LEAST_VARIANCE * (0.5 / frame.gain[columns]) ** 2
                 rows.least_variance[columns] = np.minimum(floor, variance.parameters)
-        return Rows(*(self.device.upload(self.plan.by_row(values)) for values in rows))
+        return RowState(*(self.device.upload(self.plan.by_row(values)) for values in rows))
 
     def _weight_flags(self) -> Array:
         plan, learned = self.plan, {id(term) for term in self.plan.model.terms if not term.frozen}
@@ -135,21 +135,21 @@ class OptimizerState:
 
     def step(self, rate: float, host_gradients: list[Array]) -> None:
         plan, device, wiring, step = self.plan, self.device, self.plan.wiring, self.real(rate)
-        device.for_vectors(learning.climb_rows, range(1), plan.n_rows, wiring, self.learner, step)
+        device.for_vectors(gradients.step_biases, range(1), plan.n_rows, wiring, self.learner, step)
         if isinstance(plan.weights, Dense):
             sources, targets, _, pitch = plan.weights.forward
-            arguments = wiring, self.learner, Window(self.gradient, 0, pitch), targets.start, step
-            device.for_vectors(learning.climb_matrix, sources, len(targets), *arguments)
+            arguments = wiring, self.learner, MatrixView(self.gradient, 0, pitch), targets.start, step
+            device.for_vectors(gradients.step_matrix, sources, len(targets), *arguments)
         else:
             device.for_each(
-                learning.climb_sparse, range(plan.n_rows), 1, wiring, self.learner, self.gradient, step
+                gradients.step_sparse, range(plan.n_rows), 1, wiring, self.learner, self.gradient, step
             )
         self.complete_step()
         for term, averages, gradient in zip(self.host_terms, self.host_averages, host_gradients, strict=True):
             gradient = (gradient - self.weight_decay * term.parameters).ravel()
             steps = np.empty(gradient.size)
             Cpu(1).for_each(
-                learning.climb_parameter, range(1), steps.size, self._host_pace, averages, gradient, steps
+                gradients.step_parameter, range(1), steps.size, self._host_settings, averages, gradient, steps
             )
             term.parameters += rate * steps.reshape(term.parameters.shape)
         if self.host_terms:
@@ -179,16 +179,18 @@ class OptimizerState:
         if isinstance(weights, Dense):
             sources, targets, _, pitch = weights.forward
             if weights.is_layered:
-                backward = Window(wiring.weight, weights.backward.offset, weights.backward.pitch)
-                self.device.transpose(Window(wiring.weight, 0, pitch), backward, len(sources), len(targets))
+                backward = MatrixView(wiring.weight, weights.backward.offset, weights.backward.pitch)
+                self.device.transpose(
+                    MatrixView(wiring.weight, 0, pitch), backward, len(sources), len(targets)
+                )
             else:
-                self.device.for_each(learning.mirror, sources, len(targets), wiring)
+                self.device.for_each(gradients.mirror, sources, len(targets), wiring)
         self.uncentre()
 
     def uncentre(self) -> None:
         """Bring the plain biases up to date, and mark the parameters as changed."""
         self._pull()
-        self.device.for_vectors(learning.uncentre, range(1), self.plan.n_rows, self.plan.wiring, self.rows)
+        self.device.for_vectors(gradients.uncentre, range(1), self.plan.n_rows, self.plan.wiring, self.rows)
         self.plan.version += 1
 
     def _pull(self) -> None:
@@ -196,10 +198,12 @@ class OptimizerState:
         if not self.is_centred:
             return
         if plan.storage == "sparse":
-            self.device.for_each(learning.pull_sparse, range(1), n_rows, plan.wiring, self.rows)
+            self.device.for_each(gradients.pull_sparse, range(1), n_rows, plan.wiring, self.rows)
             return
         for side in range(len(plan.sides)):
-            fill_sums(plan, Window(self.rows.centre, 0, n_rows), Window(self.rows.pull, 0, n_rows), 1, side)
+            fill_sums(
+                plan, MatrixView(self.rows.centre, 0, n_rows), MatrixView(self.rows.pull, 0, n_rows), 1, side
+            )
 
     def _centre_biases(self) -> None:
         """The inverse of `uncentre`."""

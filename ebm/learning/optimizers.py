@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ebm.graph.checks import Array, non_negative
+from ebm.runtime.checks import Array, non_negative
 
 Schedule: TypeAlias = str | Callable[[float], float]
 

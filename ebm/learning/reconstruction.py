@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import Factor
 from ebm.graph.states import with_hidden
 from ebm.graph.terms import BuiltIn
-from ebm.kernels import learning
 from ebm.kernels.chains import Chains
-from ebm.kernels.layout import Window
+from ebm.kernels.layout import MatrixView
 from ebm.kernels.plan import Plan
 from ebm.kernels.rules import GIBBS, MEAN
-from ebm.kernels.seeds import stream
 from ebm.kernels.updates import TWO_VALUED
 from ebm.learning.data import Dataset
+from ebm.learning.kernels import gradients
 from ebm.learning.objectives.contrastive import ONE_SWEEP
 from ebm.learning.streams import MONITOR
+from ebm.runtime.checks import Array
+from ebm.runtime.seeds import stream
 
 
 class Reconstruction:
@@ -35,7 +35,7 @@ class Reconstruction:
         is_on_host = self.rule is MEAN and plan.kinds != (TWO_VALUED,)
         self.is_missing = np.isnan(states)[:, model.unit_of]
         self.x = np.where(self.is_missing, data.mean, model.features(states)) if is_on_host else None
-        self.features = Window(device.zeros(len(rows) * plan.n_rows, plan.precision.real), 0, plan.n_rows)
+        self.features = MatrixView(device.zeros(len(rows) * plan.n_rows, plan.precision.real), 0, plan.n_rows)
         self.target = self._features(self.start).copy()
         self.is_known = np.zeros(self.target.shape, dtype=bool)
         self.is_known[:, plan.row_of] = ~self.is_missing
@@ -43,7 +43,7 @@ class Reconstruction:
 
     def _features(self, chains: Chains) -> Array:
         plan = chains.plan
-        chains.for_each(learning.collect, range(chains.n_chains), plan.n_rows, chains.buffers, self.features)
+        chains.for_each(gradients.collect, range(chains.n_chains), plan.n_rows, chains.buffers, self.features)
         return plan.device.download(self.features.array).reshape(chains.n_chains, -1)
 
     def _by_means(self, x: Array) -> Array:

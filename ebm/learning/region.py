@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import Factor
 from ebm.graph.support import pairs_among, require_normalisable
 from ebm.graph.terms import Variance
 from ebm.learning.optimizer_state import OptimizerState
+from ebm.runtime.checks import Array
 
 HALVINGS = 8
 """A step that still leaves the region after this many is taken back whole."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ebm.graph.checks import non_negative, whole_number
 from ebm.learning.objectives.protocol import Objective
 from ebm.learning.optimizers import Optimizer, require_optimizer
+from ebm.runtime.checks import non_negative, whole_number
 
 DEFAULT_BATCH = 100
 SPARSITY_COST = 0.3

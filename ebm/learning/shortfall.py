@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array
-from ebm.graph.layer import Layer
+from ebm.graph.layer import UnitLayer
 from ebm.graph.model import Model
 from ebm.graph.units import Binary, Gaussian, is_tabular
 from ebm.inference.likelihood import log_likelihood
 from ebm.learning.clusters.finding import Clusters
 from ebm.learning.data import Dataset
 from ebm.learning.start import LEAST_VARIANCE, matching_bias
+from ebm.runtime.checks import Array
 
 FEWEST_UPDATES = 50
 """A shorter run would take less time than the check."""
@@ -36,7 +36,7 @@ def shortfall(
     is_built_in = all(is_tabular(group.units) or isinstance(group.units, Gaussian) for group in groups)
     if n_updates < FEWEST_UPDATES or not is_built_in:
         return None
-    layer, rng = Layer(model, groups), np.random.default_rng(0)
+    layer, rng = UnitLayer(model, groups), np.random.default_rng(0)
     if clusters:
         picks = clusters.picks(max(4, N_ROWS // len(clusters.centres)))
         labels = clusters.labels[picks]
@@ -78,7 +78,7 @@ def shortfall(
     return None
 
 
-def _independent(layer: Layer, rows: Array, means: Array, counts: Array, variance: Array) -> Array:
+def _independent(layer: UnitLayer, rows: Array, means: Array, counts: Array, variance: Array) -> Array:
     """Each row's log-likelihood under independent units. `means` and `counts` may have a row for each."""
     total = np.zeros(len(rows))
     for group, units, columns in layer.members:

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.group import Group
 from ebm.graph.model import Model
 from ebm.graph.terms import Block, Couplings
 from ebm.graph.units import Binary, Categorical, Gaussian, TwoValued, is_tabular
 from ebm.learning.data import Dataset
+from ebm.runtime.checks import Array
 
 JITTER = 0.01
 MAX_JITTER = 0.7

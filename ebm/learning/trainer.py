@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import Factor
 from ebm.graph.model import Model
 from ebm.graph.shift import Shift, movable_deviations, shift_to
@@ -15,7 +14,6 @@ from ebm.graph.support import require_normalisable
 from ebm.graph.terms import Block, Couplings
 from ebm.kernels.device import Device
 from ebm.kernels.plan import Plan
-from ebm.kernels.seeds import stream
 from ebm.kernels.structure import LAYER_DENSITY
 from ebm.learning import defaults
 from ebm.learning.checkpoints import identity_of
@@ -28,6 +26,8 @@ from ebm.learning.region import Region
 from ebm.learning.settings import Settings
 from ebm.learning.start import frame_of
 from ebm.learning.streams import SHUFFLE
+from ebm.runtime.checks import Array
+from ebm.runtime.seeds import stream
 
 RECENTRE = 64
 """Hidden centres follow the mean activity of this many updates."""

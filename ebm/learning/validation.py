@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ebm.graph.checks import Array, whole_number
 from ebm.graph.model import Model
 from ebm.graph.stack import Stack
 from ebm.graph.states import as_data
 from ebm.inference import exact
 from ebm.inference.likelihood import log_likelihood
 from ebm.learning.checkpoints import Trainable
+from ebm.runtime.checks import Array, whole_number
 
 EXACT_SECONDS = 2.0
 AIS_SWEEPS, AIS_CHAINS = 2000, 64

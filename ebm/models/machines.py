@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ebm.graph.checks import Array, finite_copy, whole_number
 from ebm.graph.labels import Axis, align, is_frame, names_in
 from ebm.graph.model import Model
 from ebm.graph.terms import Block
 from ebm.graph.units import Binary, Unit
 from ebm.inference import features
+from ebm.runtime.checks import Array, finite_copy, whole_number
 
 BINARY = Binary()
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array, numeric
 from ebm.graph.labels import Axis, columns_of, is_frame, names_in, rows_like
 from ebm.graph.model import Model
 from ebm.graph.units import Binary, Categorical
 from ebm.learning.data import is_stream
 from ebm.networks.network import Network, complete_rows, real_columns, shifted
+from ebm.runtime.checks import Array, numeric
 
 CERTAINTY = 1e-7
 """A float32 probability tells no smaller distance from 1."""

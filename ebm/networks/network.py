@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array, finite_copy, whole_number
 from ebm.graph.labels import Axis, align, is_frame, names_in
 from ebm.graph.model import Model
 from ebm.graph.units import Gaussian
@@ -16,6 +15,7 @@ from ebm.kernels.device import open_device
 from ebm.learning.data import Dataset
 from ebm.networks.passes import Forward
 from ebm.networks.passes import Layer as Layer
+from ebm.runtime.checks import Array, finite_copy, whole_number
 
 BATCH = 512
 

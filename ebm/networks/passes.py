@@ -8,13 +8,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy import float32
 
-from ebm.graph.checks import Array
-from ebm.kernels import networks
 from ebm.kernels.device import Device
-from ebm.kernels.layout import PADDING, Window, padded
-from ebm.kernels.learning import Averages, Pace
-from ebm.kernels.networks import Activation
+from ebm.kernels.layout import PADDING, MatrixView, padded
+from ebm.learning.kernels import backpropagation
+from ebm.learning.kernels.backpropagation import Activation
+from ebm.learning.kernels.gradients import Moments, OptimizerSettings
 from ebm.learning.optimizers import Optimizer
+from ebm.runtime.checks import Array
 
 NO_KEY = (np.uint32(0), np.uint32(0))
 
@@ -32,8 +32,8 @@ def _pitch(width: int) -> int:
     return padded(width + 1) | PADDING
 
 
-def _matrix(device: Device, n_rows: int, width: int) -> Window:
-    return Window(device.zeros(padded(n_rows) * _pitch(width), float32), 0, _pitch(width))
+def _matrix(device: Device, n_rows: int, width: int) -> MatrixView:
+    return MatrixView(device.zeros(padded(n_rows) * _pitch(width), float32), 0, _pitch(width))
 
 
 class Forward:
@@ -46,13 +46,13 @@ class Forward:
         self.weights = [self.placed(np.vstack([layer.weights, layer.bias])) for layer in layers]
         self.values = [_matrix(device, n_rows, size) for size in self.sizes]
 
-    def placed(self, table: Array) -> Window:
+    def placed(self, table: Array) -> MatrixView:
         """A padded copy on the device."""
         padding = np.zeros((len(table), _pitch(table.shape[1])), float32)
         padding[:, : table.shape[1]] = table
-        return Window(self.device.upload(padding.ravel()), 0, padding.shape[1])
+        return MatrixView(self.device.upload(padding.ravel()), 0, padding.shape[1])
 
-    def _fetched(self, matrix: Window, n_rows: int, width: int) -> Array:
+    def _fetched(self, matrix: MatrixView, n_rows: int, width: int) -> Array:
         return self.device.download(matrix.array).reshape(-1, matrix.row_step)[:n_rows, :width]
 
     def layers(self) -> list[Layer]:
@@ -63,7 +63,7 @@ class Forward:
             Layer(table[:-1], table[-1], kind) for table, kind in zip(tables, self.activations, strict=True)
         ]
 
-    def forward(self, inputs: Window, n_rows: int, dropout: Sequence[tuple[float, Any]] = ()) -> None:
+    def forward(self, inputs: MatrixView, n_rows: int, dropout: Sequence[tuple[float, Any]] = ()) -> None:
         """`dropout` has the share to keep, and a random key, for the inputs and each layer."""
         device, rows = self.device, range(n_rows)
         for level, (values, size) in enumerate(zip(self.values, self.sizes, strict=True)):
@@ -73,9 +73,11 @@ class Forward:
             is_sigmoid = level > 0 and self.activations[level - 1] == "sigmoid"
             keep, key = dropout[level] if dropout else (1, NO_KEY)
             how = Activation(size, is_sigmoid, float32(keep), key)  # type: ignore[arg-type]
-            device.for_vectors(networks.activate, rows, size + 1, values if level else inputs, values, how)
+            device.for_vectors(
+                backpropagation.activate, rows, size + 1, values if level else inputs, values, how
+            )
         if self.activations[-1] == "softmax":
-            device.for_each(networks.softmax, rows, 1, self.values[-1], self.sizes[-1])
+            device.for_each(backpropagation.softmax, rows, 1, self.values[-1], self.sizes[-1])
 
     def outputs(self, rows: Array) -> Array:
         """The last layer's float32 values, for any number of rows."""
@@ -110,11 +112,9 @@ class BackPropagation(Forward):
         self.keeps = [1 - input_dropout, *hidden, 1.0]
         momentum, memory, epsilon = optimizer.constants
         numbers = map(float32, (momentum, memory, epsilon, 0))
-        self.pace = Pace._make([*numbers, device.upload(np.array([weight_decay], float32))])
+        self.settings = OptimizerSettings._make([*numbers, device.upload(np.array([weight_decay], float32))])
         self.averages = [
-            Averages(
-                *(device.zeros(weights.array.size * (used > 0), float32) for used in (momentum, epsilon))
-            )
+            Moments(*(device.zeros(weights.array.size * (used > 0), float32) for used in (momentum, epsilon)))
             for weights in self.weights
         ]
         self.gradient = device.zeros(max(weights.array.size for weights in self.weights), float32)
@@ -138,11 +138,11 @@ class BackPropagation(Forward):
             self._backward(y.shifted(rows=first), n_rows, float32(rate * n_rows / self.n_rows))
             self.n_updates += 1
 
-    def _learned_matrices(self) -> Iterator[tuple[Window, int, int]]:
+    def _learned_matrices(self) -> Iterator[tuple[MatrixView, int, int]]:
         """Each layer's weights and the optimiser's averages of them, with their shape."""
         for level, (weights, averages) in enumerate(zip(self.weights, self.averages, strict=True)):
             for array in (weights.array, *(own for own in averages if own.size)):
-                yield Window(array, 0, weights.row_step), self.sizes[level] + 1, self.sizes[level + 1]
+                yield MatrixView(array, 0, weights.row_step), self.sizes[level] + 1, self.sizes[level + 1]
 
     def state(self) -> dict[str, Any]:
         matrices = [self._fetched(*matrix).copy() for matrix in self._learned_matrices()]
@@ -153,10 +153,10 @@ class BackPropagation(Forward):
         for (matrix, _, _), saved in zip(self._learned_matrices(), state["matrices"], strict=True):
             self.device.overwrite(matrix.array, self.placed(saved).array)
 
-    def _backward(self, targets: Window, n_rows: int, rate: Any) -> None:
+    def _backward(self, targets: MatrixView, n_rows: int, rate: Any) -> None:
         device, sizes, errors, by_unit = self.device, self.sizes, self.errors, self.errors_by_unit
         arguments = targets, self.values[-1], errors[-1], float32(1 / n_rows)
-        device.for_vectors(networks.compare, range(n_rows), sizes[-1], *arguments)
+        device.for_vectors(backpropagation.compare, range(n_rows), sizes[-1], *arguments)
         device.transpose(errors[-1], by_unit[-1], n_rows, sizes[-1])
         for level, weights in reversed(list(enumerate(self.weights))):
             n_in, n_out, values = sizes[level], sizes[level + 1], self.values_by_unit
@@ -166,9 +166,11 @@ class BackPropagation(Forward):
                 device.product(weights, by_unit[level], below, (n_in, n_out, n_rows))
                 if self.activations[level - 1] == "sigmoid":
                     keep = float32(self.keeps[level])
-                    device.for_vectors(networks.through_sigmoid, range(n_in), n_rows, values, below, keep)
+                    device.for_vectors(
+                        backpropagation.through_sigmoid, range(n_in), n_rows, values, below, keep
+                    )
                 device.transpose(below, errors[level - 1], n_in, n_rows)
-            gradient = Window(self.gradient, 0, weights.row_step)
+            gradient = MatrixView(self.gradient, 0, weights.row_step)
             device.product(values, errors[level], gradient, (n_in + 1, n_rows, n_out))
-            state = self.gradient, self.pace, self.averages[level]
-            device.for_vectors(networks.climb, range(n_in + 1), n_out, weights, *state, n_in, rate)
+            state = self.gradient, self.settings, self.averages[level]
+            device.for_vectors(backpropagation.climb, range(n_in + 1), n_out, weights, *state, n_in, rate)

@@ -10,9 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array, non_negative, whole_number
 from ebm.kernels.device import Device, open_device
-from ebm.kernels.seeds import stream
 from ebm.learning.checkpoints import Store, data_identity, identity_of
 from ebm.learning.history import History
 from ebm.learning.loop import DivergenceError, Rates, Trainer, TrainingLoop, unchanged_on_error
@@ -22,6 +20,8 @@ from ebm.learning.validation import reading_validation_data
 from ebm.networks.examples import Examples
 from ebm.networks.network import Layer, Network, in_frames, note_usual_values, out_of_frames
 from ebm.networks.passes import BackPropagation
+from ebm.runtime.checks import Array, non_negative, whole_number
+from ebm.runtime.seeds import stream
 
 BATCH = 128
 UPDATES, FEWEST_EPOCHS, MOST_EPOCHS = 3000, 20, 1000

@@ -8,8 +8,6 @@ from typing import Any, TypedDict, Unpack, overload
 
 from ebm.graph.model import Model
 from ebm.kernels.device import open_device
-from ebm.kernels.jit import Stopwatch
-from ebm.kernels.seeds import resolve_seed
 from ebm.optimize.annealing.method import Annealing
 from ebm.optimize.construction.method import Construction
 from ebm.optimize.population.method import Population, PopulationSearch
@@ -18,6 +16,8 @@ from ebm.optimize.search import Search, SearchMethod
 from ebm.optimize.tasks import ModelTask, ProblemTask, Status
 from ebm.optimize.walkers.method import Walkers
 from ebm.problems import Answer, Problem, Progress
+from ebm.runtime.clock import Stopwatch
+from ebm.runtime.seeds import resolve_seed
 from ebm.samplers.protocol import Sampler
 
 METHODS: tuple[type[SearchMethod], ...] = (Construction, Population, Walkers, Annealing)

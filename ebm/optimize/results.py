@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.display import Displayed, Summary
 from ebm.optimize.search import Search
 from ebm.optimize.tasks import INFEASIBLE, ProblemTask
 from ebm.problems.answer import Answer, Outcome
+from ebm.runtime.checks import Array
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array, finite_copy, non_negative, whole_number
 from ebm.kernels.device import Device
-from ebm.kernels.jit import Stopwatch
-from ebm.kernels.pacing import progress_bar
-from ebm.kernels.seeds import SPAWNED, stream
 from ebm.optimize.sharing import Sharer
 from ebm.optimize.tasks import SearchTask
+from ebm.runtime.checks import Array, finite_copy, non_negative, whole_number
+from ebm.runtime.clock import Stopwatch
+from ebm.runtime.progress import progress_bar
+from ebm.runtime.seeds import SPAWNED, stream
 
 LAST_RUN = 8
 """With time for fewer than this many of the next run, one run should take it all."""

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ebm.kernels.compiler.jit import Function
 from ebm.kernels.device import Device
-from ebm.kernels.jit import Function
-from ebm.kernels.workers import Parcel
+from ebm.runtime.workers import Parcel
 
 LEAST_SENT = 1e8
 """A step of less work than this, about 5 ms, is done here sooner than an executor could be asked."""

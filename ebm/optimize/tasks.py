@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import Factor
 from ebm.graph.labels import is_frame
 from ebm.graph.model import Model
@@ -19,6 +18,7 @@ from ebm.problems.answer import Outcome, Progress
 from ebm.problems.problem import Problem
 from ebm.problems.qubo import Qubo
 from ebm.problems.statement import Polynomials, Verdict
+from ebm.runtime.checks import Array
 
 INFEASIBLE = 1e200
 """A state that breaks constraints costs this, times how badly it breaks them."""

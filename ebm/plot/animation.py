@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.animation import FuncAnimation
 from matplotlib.axes import Axes
 
-from ebm.graph.checks import whole_number
 from ebm.inference.samples import Samples
 from ebm.plot import images, network, style
+from ebm.runtime.checks import whole_number
 
 
 class Animation(FuncAnimation):

@@ -9,11 +9,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from ebm.graph.checks import Array, whole_number
 from ebm.inference import diagnostics
 from ebm.inference.samples import Samples
 from ebm.learning.history import History
 from ebm.plot import style
+from ebm.runtime.checks import Array, whole_number
 
 METRICS = {
     "epoch": "epoch",

@@ -12,12 +12,12 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
-from ebm.graph.checks import Array, whole_number
 from ebm.graph.model import Model
 from ebm.graph.states import as_data, with_hidden
 from ebm.inference import exact
 from ebm.inference.arguments import require_model
 from ebm.plot import style
+from ebm.runtime.checks import Array, whole_number
 
 MAX_STATES = 4096
 FEW_STATES = 32

@@ -13,7 +13,6 @@ from matplotlib.colors import Colormap, Normalize
 from matplotlib.image import AxesImage
 from matplotlib.patches import Patch
 
-from ebm.graph.checks import Array, numeric, whole_number
 from ebm.graph.convert import couplings
 from ebm.graph.model import Model
 from ebm.graph.terms import Couplings
@@ -21,6 +20,7 @@ from ebm.inference.arguments import require_model
 from ebm.inference.samples import Samples
 from ebm.models.deep import DBN
 from ebm.plot import style
+from ebm.runtime.checks import Array, numeric, whole_number
 
 MAX_CELLS = 30_000_000
 SMALLEST_IMAGE = 9

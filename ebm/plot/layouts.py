@@ -10,10 +10,10 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import dijkstra
 
-from ebm.graph.checks import Array
 from ebm.graph.convert import couplings
 from ebm.graph.factors import Factor
 from ebm.graph.model import Model
+from ebm.runtime.checks import Array
 
 MAX_UNITS, MAX_SPRING_UNITS, MAX_WEIGHTS = 20_000, 1000, 5_000_000
 STRESS_UNITS = 150

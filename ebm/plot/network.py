@@ -14,7 +14,6 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 from scipy.spatial import KDTree
 
-from ebm.graph.checks import Array, non_negative
 from ebm.graph.model import Model
 from ebm.graph.states import as_states
 from ebm.graph.terms import Couplings
@@ -23,6 +22,7 @@ from ebm.models.deep import DBN
 from ebm.models.deep.features import LABEL
 from ebm.plot import layouts, style
 from ebm.plot.layouts import Layout, Links
+from ebm.runtime.checks import Array, non_negative
 
 MOST_EDGES, MOST_LATTICE_EDGES, MOST_NAMES, LONGEST_INSIDE = 3000, 40_000, 40, 4
 STUB = 0.45

@@ -11,8 +11,8 @@ from matplotlib.axis import Axis, XAxis
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.ticker import MaxNLocator
 
-from ebm.graph.checks import Array
 from ebm.graph.display import name_of
+from ebm.runtime.checks import Array
 
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
 """From the palette of Okabe and Ito, which stays distinct in the common kinds of colour blindness."""

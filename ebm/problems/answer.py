@@ -9,13 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.display import Displayed, Summary
 from ebm.graph.labels import is_frame, is_series
 from ebm.problems.expressions import Choice, Expression
 from ebm.problems.statement import Verdict
 from ebm.problems.terms import Terms
 from ebm.problems.variables import Variables
+from ebm.runtime.checks import Array
 
 
 @dataclass(frozen=True, eq=False)

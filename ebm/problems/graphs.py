@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.graph.checks import Array, finite_copy, non_negative, whole_number
 from ebm.problems.conflicts import Colouring, Conflicts, HeaviestSet
 from ebm.problems.problem import Problem, build_problem
 from ebm.problems.terms import Constraints, Terms
 from ebm.problems.variables import Family
+from ebm.runtime.checks import Array, finite_copy, non_negative, whole_number
 
 MAX_CLIQUE_VERTICES = 12_000
 """The search for a clique lists the pairs that are not edges."""

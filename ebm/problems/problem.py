@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ebm.graph.checks import finite_copy, non_negative, whole_number
 from ebm.graph.labels import Axis, align, as_mapping, is_default, is_frame, is_series
 from ebm.graph.model import Model
 from ebm.problems.answer import Outcome
@@ -21,6 +20,7 @@ from ebm.problems.qubo import Qubo
 from ebm.problems.statement import Sense, Statement
 from ebm.problems.terms import Constraints, Terms
 from ebm.problems.variables import MAX_VARIABLES, Family, Variables
+from ebm.runtime.checks import finite_copy, non_negative, whole_number
 
 MAX_INTEGER = 10**15
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ebm.graph.checks import Array, finite_copy, numeric
 from ebm.graph.labels import align, is_frame, is_series
 from ebm.problems.problem import Problem, build_problem
 from ebm.problems.terms import Constraints, Terms
 from ebm.problems.variables import Family
+from ebm.runtime.checks import Array, finite_copy, numeric
 
 
 class Knapsack(NamedTuple):

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.graph.checks import Array, non_negative
 from ebm.graph.model import Model
 from ebm.kernels.precision import sum_rounding
 from ebm.problems.statement import Polynomials
 from ebm.problems.terms import Terms, require_few_terms
+from ebm.runtime.checks import Array, non_negative
 
 ONE = 0
 """Bit 0 is always 1, so that every term can be padded to the same number of factors."""

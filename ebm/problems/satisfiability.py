@@ -10,12 +10,12 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from ebm.graph.checks import Array, finite_copy, numeric, whole_number
 from ebm.graph.labels import Axis, align, as_mapping
 from ebm.problems.problem import Problem, build_problem
 from ebm.problems.statement import SpecialisedFormulation, Verdict
 from ebm.problems.terms import NO_TERMS, Constraints, Terms
 from ebm.problems.variables import MAX_VARIABLES, Family
+from ebm.runtime.checks import Array, finite_copy, numeric, whole_number
 
 
 def max_sat(

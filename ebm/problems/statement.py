@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.problems.terms import NO_TERMS, Constraints, Terms
 from ebm.problems.variables import Variables
+from ebm.runtime.checks import Array
 
 Sense: TypeAlias = Literal["minimize", "maximize"]
 

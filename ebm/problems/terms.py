@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ebm.graph.checks import Array
 from ebm.kernels.precision import EPSILON, sum_rounding
 from ebm.problems.expressions import MAX_TERMS, Monomials
+from ebm.runtime.checks import Array
 
 EXACT_BELOW = 2.0**53
 """Sums of whole numbers below this are not rounded."""

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array, finite_copy, numeric, require_finite
 from ebm.graph.labels import align, is_frame, names_in, square
 from ebm.problems.problem import Problem, build_problem
 from ebm.problems.statement import SpecialisedFormulation, Verdict
 from ebm.problems.terms import Constraints, Terms
 from ebm.problems.variables import Family
+from ebm.runtime.checks import Array, finite_copy, numeric, require_finite
 
 MAX_CITIES = 10_000
 N_NEAREST = 16

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.labels import Axis, as_mapping, in_order, is_frame, is_series
+from ebm.runtime.checks import Array
 
 MAX_VARIABLES = 10_000_000
 

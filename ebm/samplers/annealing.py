@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array, non_negative, numeric, whole_number
 from ebm.graph.model import Model
 from ebm.kernels.chains import Chains
-from ebm.kernels.pacing import Pacer
+from ebm.runtime.checks import Array, non_negative, numeric, whole_number
+from ebm.runtime.pacing import Pacer
 from ebm.samplers.local import Metropolis
 from ebm.samplers.protocol import Sampler, advance, require_sampler
 from ebm.samplers.temperatures import default_beta_range

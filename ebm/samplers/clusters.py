@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.graph.checks import Array, whole_number
 from ebm.graph.convert import biases, change_of_values, couplings
 from ebm.graph.factors import Factor
 from ebm.graph.model import Model
 from ebm.graph.units import Categorical, TwoValued
 from ebm.kernels.chains import Chains
 from ebm.kernels.plan import Plan
+from ebm.runtime.checks import Array, whole_number
 from ebm.samplers.local import Gibbs
 from ebm.samplers.protocol import Sampler, require_sampler
 

@@ -7,12 +7,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ebm.graph.checks import Array, whole_number
-from ebm.graph.layer import Layer
+from ebm.graph.layer import UnitLayer
 from ebm.graph.states import with_hidden
 from ebm.graph.terms import as_slice
 from ebm.graph.units import Categorical, TwoValued
 from ebm.kernels.chains import Chains
+from ebm.runtime.checks import Array, whole_number
 from ebm.samplers.local import Gibbs
 from ebm.samplers.marginal import Marginal, split
 from ebm.samplers.protocol import Sampler, require_sampler
@@ -25,7 +25,7 @@ MOST_REFUSED = 30
 STRAY_UNITS = 0.1
 """However sure the fields are, a proposal expects this many units to stray from them."""
 
-_layers: WeakKeyDictionary[Chains, tuple[Layer, Layer]] = WeakKeyDictionary()
+_layers: WeakKeyDictionary[Chains, tuple[UnitLayer, UnitLayer]] = WeakKeyDictionary()
 """These follow from the graph, so unlike the chains' memory they need no place in a checkpoint."""
 
 

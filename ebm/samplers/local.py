@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ebm.graph.checks import Array
 from ebm.kernels.chains import Chains
 from ebm.kernels.rules import EAGER_METROPOLIS, GIBBS, METROPOLIS, Rule
+from ebm.runtime.checks import Array
 
 
 class Local:

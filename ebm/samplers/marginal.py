@@ -5,20 +5,20 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.graph.checks import Array
 from ebm.graph.convert import biases
 from ebm.graph.factors import Factor
 from ebm.graph.group import Group
-from ebm.graph.layer import Layer
+from ebm.graph.layer import UnitLayer
 from ebm.graph.model import Model
 from ebm.graph.support import coupling_matrix
 from ebm.graph.terms import Block, Couplings, as_slice
+from ebm.runtime.checks import Array
 
 SPARSEST_MATRIX = 0.05
 """Below this share of all pairs, weights stay in compressed rows."""
 
 
-def split(model: Model, is_free: Array) -> tuple[Layer, Layer]:
+def split(model: Model, is_free: Array) -> tuple[UnitLayer, UnitLayer]:
     """The groups to keep, and those to sum out: free ones that share no term, the largest first.
 
     Continuous groups go before all others, since independent units are a poor proposal for them.
@@ -42,7 +42,7 @@ def split(model: Model, is_free: Array) -> tuple[Layer, Layer]:
             is_kept |= joined[number]
     kept = [group for group, keep in zip(groups, is_kept, strict=True) if keep]
     summed = [group for group, keep in zip(groups, is_kept, strict=True) if not keep]
-    return Layer(model, kept), Layer(model, summed)
+    return UnitLayer(model, kept), UnitLayer(model, summed)
 
 
 class Marginal:
@@ -52,7 +52,12 @@ class Marginal:
     """
 
     def __init__(
-        self, model: Model, layers: tuple[Layer, Layer], beta: float, origin: Array, dtype: type[np.floating]
+        self,
+        model: Model,
+        layers: tuple[UnitLayer, UnitLayer],
+        beta: float,
+        origin: Array,
+        dtype: type[np.floating],
     ) -> None:
         self.model, self.beta, self.dtype = model, beta, dtype
         self.kept, self.summed = layers
@@ -70,7 +75,7 @@ class Marginal:
         self.within = self._weights(self.kept)
         self.across = self._weights(self.summed)
 
-    def _weights(self, target: Layer) -> Array | sp.csr_array:
+    def _weights(self, target: UnitLayer) -> Array | sp.csr_array:
         """From the kept features to those of `target`."""
         source, parts = self.kept, self.model.parts(Couplings)
         shape = source.columns.size, target.columns.size
@@ -96,7 +101,7 @@ class Marginal:
                     )
         return matrix
 
-    def features(self, layer: Layer, states: Array) -> Array:
+    def features(self, layer: UnitLayer, states: Array) -> Array:
         """A layer's features in whole states. Those of a unit that is NaN are 0."""
         values = states[:, as_slice(layer.units)]
         if self.origin.any():

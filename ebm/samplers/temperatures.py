@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.convert import biases, change_of_values
 from ebm.graph.factors import CompiledFunction, Tabular
 from ebm.graph.model import Model
 from ebm.graph.shift import movable_deviations
 from ebm.graph.terms import Couplings, Variance
 from ebm.graph.units import Categorical, is_tabular
+from ebm.runtime.checks import Array
 
 HOT = 0.9
 """A spin glass freezes near a temperature equal to its typical field, and annealing gains little above."""

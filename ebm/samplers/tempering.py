@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ebm.graph.checks import Array, whole_number
 from ebm.kernels.chains import Chains
 from ebm.kernels.rules import COLDEST
+from ebm.runtime.checks import Array, whole_number
 from ebm.samplers.local import Gibbs
 from ebm.samplers.protocol import Sampler, require_sampler
 

@@ -17,13 +17,13 @@ from sklearn.base import (
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
-from ebm.graph.checks import Array, whole_number
 from ebm.graph.units import Binary, Gaussian
 from ebm.learning.data import are_probabilities
 from ebm.learning.defaults import FEATURE_DECAY
 from ebm.learning.objectives.contrastive import CD
 from ebm.models.deep import DBN
 from ebm.networks import Network, fine_tune
+from ebm.runtime.checks import Array, whole_number
 from ebm.sklearn.tables import validated
 
 TABLE: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}

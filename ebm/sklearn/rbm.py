@@ -10,7 +10,6 @@ import scipy.sparse as sp
 from sklearn import neural_network
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
-from ebm.graph.checks import Array
 from ebm.kernels.device import open_device
 from ebm.kernels.projection import Projection, map_rows
 from ebm.learning.checkpoints import Store
@@ -23,6 +22,7 @@ from ebm.learning.settings import Settings
 from ebm.learning.trainer import ModelTrainer
 from ebm.learning.validation import likelihood_validator
 from ebm.models.machines import RBM
+from ebm.runtime.checks import Array
 from ebm.sklearn.tables import validated
 
 INITIAL_SPREAD = 0.01

@@ -10,11 +10,11 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from ebm.graph.checks import whole_number
 from ebm.graph.display import Displayed, Summary
 from ebm.io.atomic import FilePath, atomic_write
-from ebm.kernels.pacing import progress_bar
-from ebm.kernels.seeds import resolve_seed
+from ebm.runtime.checks import whole_number
+from ebm.runtime.progress import progress_bar
+from ebm.runtime.seeds import resolve_seed
 from ebm.teaching import datasets, figures, page
 from ebm.teaching.experiments import (
     FULL,

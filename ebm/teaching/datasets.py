@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array, numeric
 from ebm.graph.display import name_of
 from ebm.graph.model import Model
 from ebm.graph.states import is_frame
 from ebm.inference import exact
-from ebm.io.columns import require_distinct
-from ebm.io.tables import DataTable, read_table
+from ebm.io.tables.columns import require_distinct
+from ebm.io.tables.files import DataTable, read_table
+from ebm.runtime.checks import Array, numeric
 
 MAX_COLUMNS = 12
 

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from ebm.graph.checks import Array
 from ebm.graph.model import Model
-from ebm.kernels.jit import Stopwatch
 from ebm.learning.fit import fit
 from ebm.learning.objectives.contrastive import CD, PCD
 from ebm.learning.objectives.formulas import Exact
 from ebm.learning.optimizers import SGD
 from ebm.models.machines import RBM, BoltzmannMachine
+from ebm.runtime.checks import Array
+from ebm.runtime.clock import Stopwatch
 from ebm.teaching.datasets import Patterns
 from ebm.teaching.tracing import number_blocks
 

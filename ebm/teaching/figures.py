@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from ebm import plot
-from ebm.graph.checks import Array
 from ebm.plot import style
 from ebm.plot.curves import draw_curves
 from ebm.plot.layouts import links
+from ebm.runtime.checks import Array
 from ebm.teaching import datasets
 from ebm.teaching.experiments import Dependence, Run
 from ebm.teaching.results import Results

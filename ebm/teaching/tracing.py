@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array, non_negative, whole_number
 from ebm.graph.display import Displayed, Summary
 from ebm.graph.model import Model
 from ebm.graph.states import as_clamp, as_states
 from ebm.graph.units import Categorical, Gaussian, TwoValued, Unit, is_tabular
 from ebm.inference.arguments import require_distribution, require_model
-from ebm.kernels.seeds import resolve_seed
 from ebm.plot.layouts import links, scopes
+from ebm.runtime.checks import Array, non_negative, whole_number
+from ebm.runtime.seeds import resolve_seed
 from ebm.samplers.annealing import SimulatedAnnealing
 from ebm.samplers.local import Gibbs, Metropolis
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import chdtrc
 
-from ebm.graph.checks import Array
+from ebm.runtime.checks import Array
 
 FALSE_ALARM = 1e-6
 SMALLEST_CELL = 20

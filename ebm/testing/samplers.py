@@ -8,13 +8,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.model import Model
 from ebm.graph.units import Binary, Spin, Unit
 from ebm.kernels.chains import Chains
 from ebm.kernels.device import open_device
 from ebm.kernels.plan import Plan
-from ebm.kernels.seeds import stream
+from ebm.runtime.checks import Array
+from ebm.runtime.seeds import stream
 from ebm.samplers.protocol import Sampler, require_sampler
 from ebm.testing.counts import require, require_counts
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import Factor
 from ebm.graph.model import Model
 from ebm.graph.terms import Block, Couplings, Term
+from ebm.runtime.checks import Array
 from ebm.testing.counts import require
 
 N_STATES, N_TRIALS = 64, 3

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtri
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import FactorError
 from ebm.graph.model import Model
 from ebm.graph.units import Unit
 from ebm.inference.sampling import sample
+from ebm.runtime.checks import Array
 from ebm.samplers.local import Gibbs
 from ebm.testing.counts import FALSE_ALARM, require, require_counts
 

@@ -97,7 +97,8 @@ def test_one_class_and_one_entry_make_a_new_method(monkeypatch):
 
 
 def test_an_edit_to_a_method_recompiles_only_that_method(monkeypatch):
-    from ebm.kernels import csr, jit
+    from ebm.kernels import csr
+    from ebm.kernels.compiler import jit
     from ebm.optimize.population import glass
     from ebm.optimize.walkers import tours
 

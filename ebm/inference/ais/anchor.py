@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.model import Model
 from ebm.graph.units import Categorical, Gaussian, TwoValued
+from ebm.runtime.checks import Array
 
 RARE = 0.07
 """A value is rare if it is seen this often at most, relative to chance."""

@@ -6,7 +6,6 @@ import math
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.inference.ais.cells import AGREED, EVEN, LEAST_VARIANCE, PLAIN, Cells, Census
 from ebm.inference.ais.path import Walk
 from ebm.inference.ais.rounds import Annealer
@@ -16,6 +15,7 @@ from ebm.inference.ais.weights import LogMean
 from ebm.inference.estimate import Estimate
 from ebm.inference.exact.snapshot import finite_or_zero
 from ebm.inference.modes.search import MOST_NEIGHBOURS, Modes, ModeSearch
+from ebm.runtime.checks import Array
 
 FEW_ROWS = 8
 """Up to this many rows are always taken one by one."""

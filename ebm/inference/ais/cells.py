@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.model import Model
 from ebm.graph.terms import row_chunks
 from ebm.graph.units import TwoValued, is_tabular
 from ebm.inference.ais.path import Walk
 from ebm.inference.exact.snapshot import finite_or_zero
 from ebm.inference.modes.search import squared_distances
+from ebm.runtime.checks import Array
 
 PLAIN = 0
 """The position of the plain run among the runs."""

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import Factor
 from ebm.graph.model import Model
 from ebm.graph.units import is_tabular
@@ -17,10 +16,11 @@ from ebm.inference.ais.schedule import Schedule
 from ebm.kernels import remote
 from ebm.kernels.chains import Chains
 from ebm.kernels.device import Device
-from ebm.kernels.pacing import Pacer
 from ebm.kernels.plan import Plan
 from ebm.kernels.rules import GIBBS
-from ebm.kernels.seeds import stream
+from ebm.runtime.checks import Array
+from ebm.runtime.pacing import Pacer
+from ebm.runtime.seeds import stream
 
 BATCH_ENTRIES = 1 << 20
 """Rows of clamps are annealed in batches of about this many chains times features."""

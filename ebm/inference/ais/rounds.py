@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.inference.ais.cells import AGREED, EVEN, PLAIN, SLIGHT, Cells, Census
 from ebm.inference.ais.run import FIRST_SWEEPS, REVERSE_SHARE, UNEVEN_VARIANCE, OutOfTime, Run, Setup
 from ebm.inference.ais.stratum import LONG_ENOUGH, TRUSTED_SWEEPS, Stratum, shares_of
@@ -17,6 +16,7 @@ from ebm.inference.estimate import Estimate
 from ebm.inference.exact.snapshot import finite_or_zero, log_sum_exp
 from ebm.inference.mean_field import feature_scales
 from ebm.inference.modes.search import HEAVY, Modes, ModeSearch, squared_distances
+from ebm.runtime.checks import Array
 
 MAX_GROWTH = 8
 PILOT_SWEEPS, PILOT_CHAINS = 64, 32

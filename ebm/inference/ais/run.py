@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import Tabular
 from ebm.graph.model import Model
 from ebm.inference.ais.anchor import anchor_of
@@ -16,8 +15,9 @@ from ebm.inference.ais.path import Path, Tick, Walk
 from ebm.inference.ais.schedule import FEWEST_LEVELS, Schedule
 from ebm.inference.ais.weights import LogMean, resample
 from ebm.kernels.device import Device
-from ebm.kernels.jit import Stopwatch
-from ebm.kernels.seeds import stream
+from ebm.runtime.checks import Array
+from ebm.runtime.clock import Stopwatch
+from ebm.runtime.seeds import stream
 from ebm.samplers.temperatures import field_scales
 
 FIRST_SWEEPS = 8

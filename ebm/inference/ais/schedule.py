@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
+from ebm.runtime.checks import Array
 
 N_STRETCHES = 32
 FEWEST_LEVELS = 512

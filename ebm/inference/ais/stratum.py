@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.inference.ais.cells import AGREED, Cells
 from ebm.inference.ais.path import Walk
 from ebm.inference.ais.run import Run
 from ebm.inference.ais.weights import LogMean, shortfall
 from ebm.inference.exact.snapshot import finite_or_zero, log_sum_exp
+from ebm.runtime.checks import Array
 
 TRUSTED_SWEEPS = 512
 """A shorter run can be even only because no chain has had time to find a narrow mode."""

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.inference.exact.snapshot import finite_or_zero
+from ebm.runtime.checks import Array
 
 
 class LogMean(NamedTuple):

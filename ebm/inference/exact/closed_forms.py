@@ -11,12 +11,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.support import coupling_matrix, require_normalisable
 from ebm.graph.terms import as_slice, row_chunks
 from ebm.graph.units import Gaussian, TwoValued, Unit
 from ebm.inference.exact.snapshot import Snapshot, choose, value_scores
 from ebm.inference.exact.tally import Tally
+from ebm.runtime.checks import Array
 
 COMPILE_FROM = 1 << 19
 """With this many fields to visit, the compiled loops are worth loading."""

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.inference.exact.structure import MAX_BITS, Structure
+from ebm.runtime.checks import Array
 
 
 class Cover(NamedTuple):

@@ -16,13 +16,13 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.graph.checks import Array
 from ebm.graph.terms import CHUNK, row_chunks
 from ebm.inference.exact.ordering import SECONDS_PER_ENTRY, Order, find_order
 from ebm.inference.exact.potentials import Potentials, Scopes, factor_scopes
 from ebm.inference.exact.snapshot import Snapshot, choose, finite_or_zero, log_sum_exp
 from ebm.inference.exact.structure import CALL_SECONDS, Cost, Method, Structure, Task
 from ebm.inference.exact.tally import Tally
+from ebm.runtime.checks import Array
 
 SECONDS_PER_TABLE = 3e-5
 """What Python spends to plan and to handle a table of any size."""

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.terms import CHUNK, Couplings, row_chunks
 from ebm.graph.units import TwoValued
 from ebm.inference.exact.closed_forms import CoupledGaussians, Independent, independent_forms
@@ -21,6 +20,7 @@ from ebm.inference.exact.cover import Cover
 from ebm.inference.exact.snapshot import Snapshot, finite_or_zero, log_sum_exp
 from ebm.inference.exact.structure import CALL_SECONDS, Cost, Method, Structure, Task, joint_values
 from ebm.inference.exact.tally import Tally
+from ebm.runtime.checks import Array
 
 MAX_INNER = 1 << 10
 """The inner table stays about this short, so that it stays in the cache."""

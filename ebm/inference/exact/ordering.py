@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.graph.checks import Array
 from ebm.inference.exact.structure import MAX_BITS
+from ebm.runtime.checks import Array
 
 SECONDS_PER_ENTRY = 8e-9
 MIN_FILL_SECONDS_PER_UNIT = 3e-4

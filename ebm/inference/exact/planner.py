@@ -7,12 +7,12 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from ebm.graph.checks import Array, non_negative
 from ebm.graph.model import Model
 from ebm.inference.exact.cover import covers
 from ebm.inference.exact.elimination import Elimination, plan_elimination
 from ebm.inference.exact.enumeration import Enumeration
 from ebm.inference.exact.structure import CALL_SECONDS, Method, Structure, Task
+from ebm.runtime.checks import Array, non_negative
 
 MAX_SECONDS = 60.0
 MAX_BYTES = 4e9

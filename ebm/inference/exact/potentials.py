@@ -12,12 +12,12 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import Factor
 from ebm.graph.support import coupling_matrix
 from ebm.inference.exact.snapshot import Snapshot
 from ebm.inference.exact.structure import Structure, joint_values
 from ebm.inference.exact.tally import Tally
+from ebm.runtime.checks import Array
 
 
 class Scopes:

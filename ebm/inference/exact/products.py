@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ebm.graph.checks import Array
-from ebm.kernels.jit import allocating_kernel
+from ebm.kernels.compiler.jit import allocating_kernel
+from ebm.runtime.checks import Array
 
 
 @allocating_kernel

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from ebm.graph.checks import Array
 from ebm.graph.model import Model
 from ebm.inference.exact.planner import MAX_BYTES, MAX_SECONDS, Choice
 from ebm.inference.exact.solver import GroundState, Solver
 from ebm.inference.exact.structure import Task
+from ebm.runtime.checks import Array
 
 
 def method(

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array, non_negative
 from ebm.graph.factors import Factor
 from ebm.graph.model import Model
 from ebm.graph.terms import Bias, BuiltIn, Couplings
 from ebm.graph.units import Categorical, Unit, is_tabular
+from ebm.runtime.checks import Array, non_negative
 
 
 class Partial(NamedTuple):

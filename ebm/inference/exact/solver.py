@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array, whole_number
 from ebm.graph.model import Model
 from ebm.graph.states import as_clamp, as_data, with_hidden
 from ebm.graph.terms import row_chunks
@@ -16,6 +15,7 @@ from ebm.inference.exact.planner import MAX_BYTES, MAX_SECONDS, Choice, Job, Pla
 from ebm.inference.exact.snapshot import Snapshot
 from ebm.inference.exact.structure import Method, Task
 from ebm.inference.exact.tally import Tally
+from ebm.runtime.checks import Array, whole_number
 
 
 class GroundState(NamedTuple):

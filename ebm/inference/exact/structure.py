@@ -7,12 +7,12 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import Factor
 from ebm.graph.model import Model
 from ebm.graph.terms import Block, Couplings
 from ebm.inference.exact.snapshot import Snapshot
 from ebm.inference.exact.tally import Tally
+from ebm.runtime.checks import Array
 
 Task: TypeAlias = Literal["log_partition", "marginals", "sample", "ground_state"]
 

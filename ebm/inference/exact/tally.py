@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import Factor, Tabular
 from ebm.graph.terms import CHUNK, Bias, Block, BuiltIn, Edges, Term, Variance, as_slice, central_differences
 from ebm.inference.exact.snapshot import Snapshot
+from ebm.runtime.checks import Array
 
 SMALL = 256
 """Up to this many features, a dense matrix is quicker to index than a sparse one."""

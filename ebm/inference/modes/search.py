@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import CompiledFunction
 from ebm.graph.model import Model
 from ebm.graph.terms import Couplings, row_chunks
 from ebm.graph.units import Gaussian, is_tabular
 from ebm.inference.exact.snapshot import Snapshot
-from ebm.inference.mean_field import OptimizerState, feature_scales
+from ebm.inference.mean_field import MeanFieldAscent, feature_scales
 from ebm.inference.modes import starts
 from ebm.kernels.chains import Chains
 from ebm.kernels.device import Device
 from ebm.kernels.plan import Plan
 from ebm.kernels.rules import GIBBS
-from ebm.kernels.seeds import stream
+from ebm.runtime.checks import Array
+from ebm.runtime.seeds import stream
 
 WORK, FEATURE_WORK = 3e8, 600
 """The multiplications in one sweep of all starts, and what the update of one feature counts as."""
@@ -70,7 +70,7 @@ class ModeSearch:
         self.free = np.asarray(np.isnan(rows).any(axis=0))
         self.scales = feature_scales(model, beta)
         self.ascent = (
-            None if model.parts(CompiledFunction) else OptimizerState(Snapshot(model, beta), self.free)
+            None if model.parts(CompiledFunction) else MeanFieldAscent(Snapshot(model, beta), self.free)
         )
         work = 4 * sum(part.n_pairs for part in model.parts(Couplings)) + FEATURE_WORK * model.n_features
         self.affordable = min(int(WORK / work / len(rows)), most_starts)

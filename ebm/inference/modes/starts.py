@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.graph.checks import Array
 from ebm.graph.model import Model
 from ebm.graph.units import Categorical, Gaussian
+from ebm.runtime.checks import Array
 
 MAX_UNIFORM = 32
 FARTHEST = 256.0

@@ -12,9 +12,19 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import float32, uint32
 
 from ebm.kernels.access import Access, kept_sum, read
-from ebm.kernels.jit import Function, Value, inline
+from ebm.kernels.compiler.jit import Function, Value, inline
+from ebm.kernels.compiler.primitives import (
+    cast,
+    fill,
+    gather,
+    lane_bits,
+    lanes,
+    load,
+    local_array,
+    store,
+    where,
+)
 from ebm.kernels.layout import FIRST, LOW, PADDING, STOP, Site, Wiring
-from ebm.kernels.primitives import cast, fill, gather, lane_bits, lanes, load, local_array, store, where
 from ebm.kernels.updates import TWO_VALUED, Variant, updater
 
 SCRATCH_SIZE = 2 * PADDING

@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numba.core import config
 
-from ebm.graph.checks import Array
-from ebm.kernels.cpu import many_chains, matrices, one_chain, threads
+from ebm.kernels.compiler.jit import Function, kernel, source_digest
+from ebm.kernels.compiler.primitives import lanes
+from ebm.kernels.cpu import many_chains, matrices, one_chain
 from ebm.kernels.device import Device, Loop
-from ebm.kernels.jit import Function, kernel
 from ebm.kernels.layers import Layers
-from ebm.kernels.layout import PADDING, Schedule, Window, padded
-from ebm.kernels.primitives import lanes
+from ebm.kernels.layout import PADDING, MatrixView, Schedule, padded
 from ebm.kernels.updates import Variant
+from ebm.runtime import threads
+from ebm.runtime.checks import Array
 
 if TYPE_CHECKING:
     from ebm.kernels.chains import Chains
@@ -100,7 +101,7 @@ class Cpu(Device):
         self.in_parts(task, len(outer), len(outer) * padded(n_inner) * VECTOR_WORK)
 
     def product(
-        self, a: Window, b: Window, out: Window, shape: tuple[int, int, int], *, add: bool = False
+        self, a: MatrixView, b: MatrixView, out: MatrixView, shape: tuple[int, int, int], *, add: bool = False
     ) -> None:
         n_rows, n_inner, n_columns = shape
         multiply = matrices.product_kernel(out.array.dtype.itemsize)
@@ -110,7 +111,7 @@ class Cpu(Device):
 
         self.in_parts(task, n_rows, n_rows * n_inner * n_columns / 4)
 
-    def transpose(self, source: Window, target: Window, n_rows: int, n_columns: int) -> None:
+    def transpose(self, source: MatrixView, target: MatrixView, n_rows: int, n_columns: int) -> None:
         task = functools.partial(matrices.transpose, source, target, n_columns)
         self.in_parts(task, -(-n_rows // matrices.NARROW), 4 * n_rows * n_columns)
 
@@ -139,7 +140,7 @@ def _each_kernel(body: Function) -> Function:
             for j in range(n_inner):
                 body(i, j, *arguments)
 
-    return kernel(for_each, f"{body.__module__}.{body.__qualname__}")
+    return kernel(for_each, _name_of(body))
 
 
 @functools.cache
@@ -149,4 +150,9 @@ def _vector_kernel(body: Function) -> Function:
             for j in range(0, n_inner, PADDING):
                 body(i, j, lanes(PADDING), *arguments)
 
-    return kernel(for_vectors, f"{body.__module__}.{body.__qualname__}")
+    return kernel(for_vectors, _name_of(body))
+
+
+def _name_of(body: Function) -> tuple[str, str, bytes]:
+    """What tells the kernels of two bodies apart in the cache, and those of two versions of one."""
+    return body.__module__, body.__qualname__, source_digest(body)

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy import float32, uint32
 
-from ebm.graph.checks import Array
 from ebm.kernels.access import RECOMPUTED, pairwise_energy
+from ebm.kernels.compiler.jit import Function, Value, inline, kernel
+from ebm.kernels.compiler.primitives import cast, lanes, load, local_array, store
+from ebm.kernels.compiler.vector import WORKING_BYTES
 from ebm.kernels.cpu.recording import record
 from ebm.kernels.device import Loop, Recording
-from ebm.kernels.jit import Function, Value, inline, kernel
 from ebm.kernels.layout import (
     FIRST,
     LANES,
@@ -28,11 +29,10 @@ from ebm.kernels.layout import (
     sweep_beta,
     sweep_key,
 )
-from ebm.kernels.primitives import cast, lanes, load, local_array, store
 from ebm.kernels.rules import GIBBS
 from ebm.kernels.structure import FEW_CHAINS
 from ebm.kernels.updates import CATEGORICAL, Variant, by_kind, unit_by_unit, updater
-from ebm.kernels.vector import WORKING_BYTES
+from ebm.runtime.checks import Array
 
 if TYPE_CHECKING:
     from ebm.kernels.chains import Chains

@@ -14,10 +14,20 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import register_jitable
 
-from ebm.kernels.jit import Function, inline, kernel
-from ebm.kernels.layout import Window, entry
-from ebm.kernels.primitives import address, cast, fill, gather, lane_bits, lanes, load, primitive, store
-from ebm.kernels.vector import WORKING_BYTES, Vector, shuffle
+from ebm.kernels.compiler.jit import Function, inline, kernel
+from ebm.kernels.compiler.primitives import (
+    address,
+    cast,
+    fill,
+    gather,
+    lane_bits,
+    lanes,
+    load,
+    primitive,
+    store,
+)
+from ebm.kernels.compiler.vector import WORKING_BYTES, Vector, shuffle
+from ebm.kernels.layout import MatrixView, entry
 
 NARROW = 16
 """The narrowest strip of columns. Rows of `b` and `out` are padded to a multiple of it."""
@@ -53,7 +63,14 @@ def prefetch(array: Any, index: int) -> None:
 def _listed_strip(width: int, *, all_ones: bool = False) -> Function:
     @inline
     def strip(
-        a: Window, b: Window, out: Window, first: int, stop: int, lists: Any, column: int, add: bool
+        a: MatrixView,
+        b: MatrixView,
+        out: MatrixView,
+        first: int,
+        stop: int,
+        lists: Any,
+        column: int,
+        add: bool,
     ) -> None:
         ends, places = lists
         like, at = lanes(width), 0
@@ -73,7 +90,14 @@ def _listed_strip(width: int, *, all_ones: bool = False) -> Function:
 def _dense_strip(width: int) -> Function:
     @inline
     def strip(
-        a: Window, b: Window, out: Window, first: int, stop: int, inner: Any, column: int, add: bool
+        a: MatrixView,
+        b: MatrixView,
+        out: MatrixView,
+        first: int,
+        stop: int,
+        inner: Any,
+        column: int,
+        add: bool,
     ) -> None:
         like = lanes(width)
         for row in range(first, stop, 4):
@@ -104,7 +128,7 @@ def _dense_strip(width: int) -> Function:
 
 
 @inline
-def _list_non_zeros(a: Window, first: int, stop: int, inner: Any, lists: Any) -> tuple[int, bool]:
+def _list_non_zeros(a: MatrixView, first: int, stop: int, inner: Any, lists: Any) -> tuple[int, bool]:
     """How many there are, and whether all are 1. A table turns eight entries' bits into their places."""
     ends, places = lists
     count, others, byte = 0, 0, lanes(BYTE)
@@ -135,9 +159,9 @@ def multiplier(itemsize: int) -> Function:
 
     @register_jitable
     def multiply(
-        a: Window,
-        b: Window,
-        out: Window,
+        a: MatrixView,
+        b: MatrixView,
+        out: MatrixView,
         first: int,
         stop: int,
         n_inner: int,
@@ -180,9 +204,9 @@ def product_kernel(itemsize: int) -> Function:
     multiply = multiplier(itemsize)
 
     def product(
-        a: Window,
-        b: Window,
-        out: Window,
+        a: MatrixView,
+        b: MatrixView,
+        out: MatrixView,
         n_inner: int,
         n_columns: int,
         add: bool,
@@ -227,7 +251,7 @@ def transpose_tile(
 
 
 @register_jitable
-def transpose_bands(source: Window, target: Window, n_columns: int, first: int, stop: int) -> None:
+def transpose_bands(source: MatrixView, target: MatrixView, n_columns: int, first: int, stop: int) -> None:
     """Transpose the bands of `NARROW` rows from `first` to `stop`."""
     for row in range(first * NARROW, stop * NARROW, NARROW):
         for column in range(0, n_columns, NARROW):
@@ -236,5 +260,5 @@ def transpose_bands(source: Window, target: Window, n_columns: int, first: int, 
 
 
 @kernel
-def transpose(source: Window, target: Window, n_columns: int, first: int, stop: int) -> None:
+def transpose(source: MatrixView, target: MatrixView, n_columns: int, first: int, stop: int) -> None:
     transpose_bands(source, target, n_columns, first, stop)

@@ -10,12 +10,12 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import float32, uint32
 
-from ebm.graph.checks import Array
 from ebm.kernels.access import GIVEN, Access, entries, kept_sum, pairwise_energy, read, write
+from ebm.kernels.compiler.jit import Function, Value, inline, kernel
+from ebm.kernels.compiler.primitives import cast, fill, gather, lane_bits, lanes, local_array, store, where
 from ebm.kernels.cpu.dense import dense_visitor, spread_row
 from ebm.kernels.cpu.recording import record
 from ebm.kernels.device import Loop, Recording
-from ebm.kernels.jit import Function, Value, inline, kernel
 from ebm.kernels.layout import (
     FIRST,
     KIND,
@@ -32,9 +32,9 @@ from ebm.kernels.layout import (
     sweep_beta,
     sweep_key,
 )
-from ebm.kernels.primitives import cast, fill, gather, lane_bits, lanes, local_array, store, where
 from ebm.kernels.rules import MEAN
 from ebm.kernels.updates import GAUSSIAN, TWO_VALUED, Variant, by_kind, unit_by_unit, updater
+from ebm.runtime.checks import Array
 
 if TYPE_CHECKING:
     from ebm.kernels.chains import Chains

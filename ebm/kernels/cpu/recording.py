@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from ebm.kernels.compiler.jit import inline
 from ebm.kernels.device import Recording
-from ebm.kernels.jit import inline
 from ebm.kernels.layout import Buffers
 from ebm.kernels.transfer import decode
 

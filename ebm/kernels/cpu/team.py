@@ -13,9 +13,9 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from ebm.graph.checks import Array
-from ebm.kernels.jit import Function, inline
-from ebm.kernels.primitives import address, primitive
+from ebm.kernels.compiler.jit import Function, inline
+from ebm.kernels.compiler.primitives import address, primitive
+from ebm.runtime.checks import Array
 
 SPACING = 16
 """Counters lie two cache lines apart."""

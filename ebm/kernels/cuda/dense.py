@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy import int32, uint32
 
-from ebm.graph.checks import Array
 from ebm.kernels.access import GIVEN, Access, kept_sum, read, write
+from ebm.kernels.compiler.jit import Function, Value, inline
+from ebm.kernels.compiler.primitives import cast, gather, store
 from ebm.kernels.cuda.driver import Kernel, cuda, launch
 from ebm.kernels.cuda.sweeps import THREADS, energies
 from ebm.kernels.device import Loop, Recording
-from ebm.kernels.jit import Function, Value, inline
 from ebm.kernels.layout import (
     FIRST,
     LANES,
@@ -34,8 +34,8 @@ from ebm.kernels.layout import (
     sweep_beta,
     sweep_key,
 )
-from ebm.kernels.primitives import cast, gather, store
 from ebm.kernels.updates import Variant, by_kind, updater
+from ebm.runtime.checks import Array
 
 if TYPE_CHECKING:
     from ebm.kernels.chains import Chains

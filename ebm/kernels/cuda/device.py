@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.kernels.access import GIVEN
+from ebm.kernels.compiler.jit import Function, inline
+from ebm.kernels.compiler.primitives import cast, gather, store
 from ebm.kernels.cuda import dense, matrices, sweeps
 from ebm.kernels.cuda.driver import Kernel, allocating, cuda, launch, require_gpu
 from ebm.kernels.device import Device, Loop
-from ebm.kernels.jit import Function, inline
 from ebm.kernels.layers import Layers
-from ebm.kernels.layout import LANES, Schedule, Window
-from ebm.kernels.primitives import cast, gather, store
+from ebm.kernels.layout import LANES, MatrixView, Schedule
 from ebm.kernels.updates import Variant
+from ebm.runtime.checks import Array
 
 if TYPE_CHECKING:
     from ebm.kernels.chains import Chains
@@ -66,11 +66,11 @@ class Cuda(Device):
             launch(each_kernel(body), n_blocks, n_threads, 0, outer.start, n_items, n_inner, arguments)
 
     def product(
-        self, a: Window, b: Window, out: Window, shape: tuple[int, int, int], *, add: bool = False
+        self, a: MatrixView, b: MatrixView, out: MatrixView, shape: tuple[int, int, int], *, add: bool = False
     ) -> None:
         matrices.product(a, b, out, shape, add, self.n_multiprocessors)
 
-    def transpose(self, source: Window, target: Window, n_rows: int, n_columns: int) -> None:
+    def transpose(self, source: MatrixView, target: MatrixView, n_rows: int, n_columns: int) -> None:
         self.for_each(matrices.transpose_entry, range(n_columns), n_rows, source, target)
 
     def loop_for(self, plan: Plan, n_chains: int) -> Loop:

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ebm.kernels.compiler.jit import Function
 from ebm.kernels.cuda import ufuncs
 from ebm.kernels.cuda.launcher import Launcher
-from ebm.kernels.jit import Function
 
 INSTALL = 'In the ebm folder, run `pip install ".[cuda12]"`, or ".[cuda13]" for a CUDA 13 driver.'
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from ebm.kernels.compiler.jit import inline
+from ebm.kernels.compiler.primitives import cast, gather, store
 from ebm.kernels.cuda.driver import Kernel, cuda, launch
-from ebm.kernels.jit import inline
-from ebm.kernels.layout import Window, entry
-from ebm.kernels.primitives import cast, gather, store
+from ebm.kernels.layout import MatrixView, entry
 
 SIDE = 16
 """A block is SIDE x SIDE threads."""
@@ -17,7 +17,7 @@ DEPTH = 16
 
 
 @inline
-def _entry_or_zero(matrix: Window, row: int, column: int, n_rows: int, n_columns: int) -> Any:
+def _entry_or_zero(matrix: MatrixView, row: int, column: int, n_rows: int, n_columns: int) -> Any:
     if row < n_rows and column < n_columns:
         return gather(matrix.array, entry(matrix, row, column))
     return cast(0, matrix.array.dtype)
@@ -30,7 +30,7 @@ def product_kernel(dtype: Any, reach: int) -> Kernel:
     a_shape, b_shape, square = (DEPTH, tile + 1), (DEPTH, tile), (reach, reach)
 
     def product(
-        a: Window, b: Window, out: Window, n_rows: int, n_inner: int, n_columns: int, add: bool
+        a: MatrixView, b: MatrixView, out: MatrixView, n_rows: int, n_inner: int, n_columns: int, add: bool
     ) -> None:
         # The odd width keeps the transposing writes off a single bank.
         a_tile = cuda.shared.array(a_shape, dtype)
@@ -65,7 +65,12 @@ def product_kernel(dtype: Any, reach: int) -> Kernel:
 
 
 def product(
-    a: Window, b: Window, out: Window, shape: tuple[int, int, int], add: bool, n_multiprocessors: int
+    a: MatrixView,
+    b: MatrixView,
+    out: MatrixView,
+    shape: tuple[int, int, int],
+    add: bool,
+    n_multiprocessors: int,
 ) -> None:
     n_rows, _, n_columns = shape
     # Large tiles load less per product, but a small batch needs small ones to fill the chip.
@@ -75,6 +80,6 @@ def product(
 
 
 @inline
-def transpose_entry(row: int, column: int, source: Window, target: Window) -> None:
+def transpose_entry(row: int, column: int, source: MatrixView, target: MatrixView) -> None:
     """Writes coalesce; the strided reads are served by the second-level cache."""
     store(target.array, entry(target, row, column), gather(source.array, entry(source, column, row)))

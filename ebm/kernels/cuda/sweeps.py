@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from numpy import int32
 
-from ebm.graph.checks import Array
 from ebm.kernels.access import Access, pairwise_energy, read, write
+from ebm.kernels.compiler.jit import Function, Value, inline
+from ebm.kernels.compiler.primitives import cast, gather, where
 from ebm.kernels.cuda.driver import Kernel, cuda, launch
 from ebm.kernels.device import Loop, Recording
-from ebm.kernels.jit import Function, Value, inline
 from ebm.kernels.layout import (
     ENERGY_ROWS,
     FIRST,
@@ -25,8 +25,8 @@ from ebm.kernels.layout import (
     sweep_beta,
     sweep_key,
 )
-from ebm.kernels.primitives import cast, gather, where
 from ebm.kernels.updates import Variant, visitor
+from ebm.runtime.checks import Array
 
 if TYPE_CHECKING:
     from ebm.kernels.chains import Chains

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ebm.kernels.jit import Function
+from ebm.kernels.compiler.jit import Function
 
 FORMULAS: dict[np.ufunc, Function] = {
     np.exp: lambda x: math.exp(x),

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.model import Model
 from ebm.graph.states import with_hidden
 from ebm.graph.units import TwoValued
 from ebm.inference.mean_field import mean_field
 from ebm.inference.partition import log_partition
 from ebm.learning.clusters.finding import Clusters
+from ebm.runtime.checks import Array
 
 ROWS_PER_CLUSTER = 32
 MOST_DOUBT = 0.1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ebm.graph.checks import Array
+from ebm.runtime.checks import Array
 
 TIGHT = 0.85
 """A branch of the hierarchy gets a bit if it is at most this much as wide as its parent."""

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
-from ebm.graph.layer import Layer
+from ebm.graph.layer import UnitLayer
 from ebm.graph.model import Model
 from ebm.graph.terms import as_slice
 from ebm.graph.units import Gaussian, is_tabular
 from ebm.learning.data import Dataset
 from ebm.learning.start import frame_of
+from ebm.runtime.checks import Array
 
 MOST_CLUSTERS = 64
 FEWEST_ROWS = 4
@@ -28,7 +28,7 @@ LEAST_DISCRETE_VARIANCE = 0.15
 class Clusters(NamedTuple):
     """Clusters of some rows of data. Arrays have a row per cluster, or a column per feature of `layer`."""
 
-    layer: Layer
+    layer: UnitLayer
     rows: Array
     labels: Array
     """The cluster of each row."""
@@ -65,7 +65,7 @@ def find_clusters(model: Model, data: Dataset, is_free: Array | None = None) -> 
     groups = [group for group in groups if is_free is None or is_free[group.indices].all()]
     if not (groups and all(is_tabular(group.units) or isinstance(group.units, Gaussian) for group in groups)):
         return None
-    layer, frame = Layer(model, groups), frame_of(model, data)
+    layer, frame = UnitLayer(model, groups), frame_of(model, data)
     rows = data.sample[:, as_slice(np.cumsum(~model.hidden)[layer.units] - 1)]
     centre, gain = frame.centre[layer.columns], frame.gain[layer.columns]
     is_known = ~np.isnan(rows).repeat(np.diff(model.starts)[layer.units], axis=1)

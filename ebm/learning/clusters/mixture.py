@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
-from ebm.graph.layer import Layer
+from ebm.graph.layer import UnitLayer
+from ebm.runtime.checks import Array
 
 FEATURES_PER_NAT = 40
 """Log weights grow with the number of features, and the first stage smooths them in proportion."""
@@ -24,7 +24,7 @@ PRIOR_VARIANCE = 10.0
 class Mixture(NamedTuple):
     """Clusters of independent units. Arrays have a row per cluster, or a column per feature of `layer`."""
 
-    layer: Layer
+    layer: UnitLayer
     fields: Array
     shares: Array
     gain: Array

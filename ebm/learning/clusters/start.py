@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ebm.graph.checks import Array
-from ebm.graph.layer import Layer
+from ebm.graph.layer import UnitLayer
 from ebm.graph.model import Model
 from ebm.graph.terms import Block, Couplings
 from ebm.graph.units import TwoValued
@@ -17,12 +16,13 @@ from ebm.learning.clusters.codes import factorial_code, tree_code
 from ebm.learning.clusters.finding import Clusters
 from ebm.learning.clusters.mixture import Machine, Mixture, closest_machine
 from ebm.learning.start import LEAST_VARIANCE, Frame, learned_couplings, matching_bias
+from ebm.runtime.checks import Array
 
 BIT_COST = 0.002
 """As a share of the number of visible units, in nats: what a hidden unit might gain in other work."""
 
 
-def code_units(model: Model, visible: Layer) -> Array:
+def code_units(model: Model, visible: UnitLayer) -> Array:
     """The features of the hidden units that can stand for clusters: two-valued, and joined to all the data.
 
     There are none if the user has set or frozen what the start would set.
@@ -95,7 +95,7 @@ def _own_energy(clusters: Clusters) -> float:
     return float(clusters.layer.own_energy(np.sqrt(clusters.total_variance)[None])[0])
 
 
-def _set_parameters(model: Model, visible: Layer, units: Array, machine: Machine, frame: Frame) -> None:
+def _set_parameters(model: Model, visible: UnitLayer, units: Array, machine: Machine, frame: Frame) -> None:
     """Write the machine into the model, in the values of its own units."""
     low, origin, bias = np.zeros((3, model.n_features))
     for group in model.groups.values():

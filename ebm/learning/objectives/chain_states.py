@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.kernels.chains import Chains
+from ebm.runtime.checks import Array
 
 
 def _by_lane(chains: Chains, state: Array) -> Array:

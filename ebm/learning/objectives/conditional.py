@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import Factor
 from ebm.graph.model import Model
 from ebm.graph.states import as_clamp
 from ebm.kernels.chains import Chains
-from ebm.kernels.seeds import stream
 from ebm.learning.objectives.contrastive import CD, ContrastiveSteps
 from ebm.learning.objectives.protocol import Steps, StepSetup
 from ebm.learning.streams import NEGATIVE
+from ebm.runtime.checks import Array
+from ebm.runtime.seeds import stream
 from ebm.samplers.jumps import ModeJumps
 from ebm.samplers.local import Gibbs, Metropolis
 

@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array, whole_number
 from ebm.graph.factors import Factor
 from ebm.graph.support import frozen_by, hidden_dependence
 from ebm.graph.terms import BuiltIn
 from ebm.graph.units import TwoValued
-from ebm.kernels import learning
 from ebm.kernels.chains import Chains
 from ebm.kernels.cpu.device import Cpu
-from ebm.kernels.cpu.training import FusedSteps
-from ebm.kernels.layout import Units, Window, padded
+from ebm.kernels.layout import MatrixView, Units, padded
 from ebm.kernels.rules import GIBBS, MEAN
-from ebm.kernels.seeds import stream
 from ebm.kernels.weights import Dense
+from ebm.learning.kernels import gradients
+from ebm.learning.kernels.fused import FusedSteps
 from ebm.learning.objectives import chain_states
 from ebm.learning.objectives.protocol import Objective, Steps, StepSetup
 from ebm.learning.objectives.step_limit import StepLimit
 from ebm.learning.streams import INCOMPLETE, NEGATIVE, POSITIVE, PROBES
+from ebm.runtime.checks import Array, whole_number
+from ebm.runtime.seeds import stream
 from ebm.samplers.jumps import ModeJumps, is_keeping_up
 from ebm.samplers.local import Gibbs
 from ebm.samplers.protocol import Sampler, advance, moves_single_units, require_sampler
@@ -129,9 +129,9 @@ class ContrastiveSteps(Steps):
         self.is_started = False
 
         room = padded(batch_size + n_chains)
-        self.batch = learning.Batch(
-            features=Window(device.zeros(room * plan.n_rows, optimizer.real), 0, plan.n_rows),
-            transposed=Window(device.zeros(room * plan.n_rows, optimizer.real), 0, room),
+        self.batch = gradients.Batch(
+            features=MatrixView(device.zeros(room * plan.n_rows, optimizer.real), 0, plan.n_rows),
+            transposed=MatrixView(device.zeros(room * plan.n_rows, optimizer.real), 0, room),
             shares=device.zeros(room, optimizer.real),
             n_positive=batch_size,
             n_states=batch_size + n_chains,
@@ -255,22 +255,22 @@ class ContrastiveSteps(Steps):
         plan, device, batch, optimizer = self.plan, self.plan.device, self.batch, self.optimizer
         for chains, first in ((positive, 0), (self.means, self.batch_size)):
             features = batch.features.shifted(rows=first)
-            chains.for_each(learning.collect, range(chains.n_chains), plan.n_rows, chains.buffers, features)
+            chains.for_each(gradients.collect, range(chains.n_chains), plan.n_rows, chains.buffers, features)
         host_gradients = []
         if optimizer.host_terms:
             x = device.download(batch.features.array).reshape(-1, plan.n_rows)[: batch.n_states, plan.row_of]
             shares = self._shares[: batch.n_states]
             host_gradients = [-term.gradient(x.astype(np.float64), shares) for term in optimizer.host_terms]
         device.transpose(batch.features, batch.transposed, batch.n_states, plan.n_rows)
-        device.for_vectors(learning.tally, range(1), plan.n_rows, batch, optimizer.rows)
+        device.for_vectors(gradients.tally, range(1), plan.n_rows, batch, optimizer.rows)
         if isinstance(plan.weights, Dense):
             sources, targets, _, pitch = plan.weights.forward
             shape = len(sources), batch.n_states, len(targets)
             shared = batch.features.shifted(columns=targets.start)
-            device.product(batch.transposed, shared, Window(optimizer.gradient, 0, pitch), shape)
+            device.product(batch.transposed, shared, MatrixView(optimizer.gradient, 0, pitch), shape)
         else:
             device.for_vectors(
-                learning.correlate, range(plan.n_rows), 1, plan.wiring, batch, optimizer.gradient
+                gradients.correlate, range(plan.n_rows), 1, plan.wiring, batch, optimizer.gradient
             )
         optimizer.step(rate, host_gradients)
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ebm.graph.checks import Array, non_negative
 from ebm.graph.model import Model
 from ebm.graph.units import Binary, Categorical
-from ebm.kernels import discrimination, learning
 from ebm.kernels.chains import Chains
-from ebm.kernels.layout import PADDING, Window, padded
+from ebm.kernels.layout import PADDING, MatrixView, padded
 from ebm.kernels.weights import Dense
+from ebm.learning.kernels import discrimination, gradients
 from ebm.learning.objectives.contrastive import CD, ContrastiveSteps
 from ebm.learning.objectives.protocol import Steps, StepSetup
+from ebm.runtime.checks import Array, non_negative
 
 SIGMOID_WORK = 32
 """In multiplications."""
@@ -58,7 +58,7 @@ class DiscriminativeSteps(ContrastiveSteps):
         self.generative, self.column = method.generative, np.count_nonzero(~model.hidden[:unit])
         hidden, first_class = plan.sides[1], int(plan.first_row[unit])
         self.cases = discrimination.Labelled(
-            Window(self.positive.buffers.sums, hidden.start, plan.n_rows),
+            MatrixView(self.positive.buffers.sums, hidden.start, plan.n_rows),
             device.zeros(batch_size, np.int64),
             device.zeros(batch_size * n_classes, real),
             *(first_class, n_classes, hidden.start, len(hidden)),
@@ -67,8 +67,8 @@ class DiscriminativeSteps(ContrastiveSteps):
         features = np.zeros((padded(n_states + n_classes), plan.n_rows), real)
         features[n_states + np.arange(n_classes), first_class + np.arange(n_classes)] = 1
         self.batch = self.batch._replace(
-            features=Window(device.upload(features.ravel()), 0, plan.n_rows),
-            transposed=Window(device.zeros(features.size, real), 0, len(features)),
+            features=MatrixView(device.upload(features.ravel()), 0, plan.n_rows),
+            transposed=MatrixView(device.zeros(features.size, real), 0, len(features)),
             n_states=n_states,
         )
 
@@ -94,10 +94,10 @@ class DiscriminativeSteps(ContrastiveSteps):
             range(0, batch.n_states, self.batch_size), (positive, self.means), strict=False
         ):
             features = batch.features.shifted(rows=first)
-            device.for_each(learning.collect, range(self.batch_size), plan.n_rows, chains.buffers, features)
+            device.for_each(gradients.collect, range(self.batch_size), plan.n_rows, chains.buffers, features)
         n_states = batch.n_states + self.cases.n_classes
         device.transpose(batch.features, batch.transposed, n_states, plan.sides[1].start)
-        device.for_vectors(learning.tally, range(1), plan.n_rows, batch, optimizer.rows)
+        device.for_vectors(gradients.tally, range(1), plan.n_rows, batch, optimizer.rows)
         weight = optimizer.real(self.generative)
         device.for_vectors(
             discrimination.weigh, range(batch.n_states), plan.n_rows, batch, optimizer.rows, weight
@@ -106,7 +106,7 @@ class DiscriminativeSteps(ContrastiveSteps):
         assert isinstance(plan.weights, Dense)
         sources, targets, _, pitch = plan.weights.forward
         shared, shape = batch.features.shifted(columns=targets.start), (len(sources), n_states, len(targets))
-        device.product(batch.transposed, shared, Window(optimizer.gradient, 0, pitch), shape)
+        device.product(batch.transposed, shared, MatrixView(optimizer.gradient, 0, pitch), shape)
         optimizer.step(rate, [])
 
     def _add_errors(self, positive: Chains) -> None:
@@ -119,13 +119,13 @@ class DiscriminativeSteps(ContrastiveSteps):
 
         def blame(first: int, stop: int) -> None:
             arguments = wiring, cases, self.batch, rows
-            device.for_vectors(discrimination.blame_hidden, range(first, stop), PADDING, *arguments)
+            device.for_vectors(discrimination.hidden_gradient, range(first, stop), PADDING, *arguments)
 
         work = SIGMOID_WORK * cases.errors.size * cases.n_hidden
         device.in_parts(score, cases.errors.size, work)
         device.for_each(discrimination.compare, range(1), self.batch_size, cases, self._share)
         device.in_parts(blame, padded(cases.n_hidden) // PADDING, work)
-        device.for_each(discrimination.blame_class, range(1), cases.n_classes, cases, rows)
+        device.for_each(discrimination.class_gradient, range(1), cases.n_classes, cases, rows)
 
 
 def _count_classes(model: Model, method: Discriminative) -> int:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.states import with_hidden
 from ebm.inference import exact
 from ebm.inference.pseudolikelihood import pseudo_log_likelihood_and_gradient
 from ebm.learning.objectives.protocol import Objective, Steps, StepSetup
+from ebm.runtime.checks import Array
 
 
 @dataclass(frozen=True)

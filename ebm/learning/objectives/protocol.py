@@ -7,10 +7,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.model import Model
 from ebm.learning.data import Dataset
 from ebm.learning.optimizer_state import OptimizerState
+from ebm.runtime.checks import Array
 
 
 class StepSetup(NamedTuple):

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.kernels.chains import Chains
 from ebm.kernels.layout import Units
 from ebm.kernels.rules import GIBBS
+from ebm.runtime.checks import Array
 
 STEP_NATS = 0.5
 """The standard deviation, over states, of the change in energy that a step at the full rate may make."""

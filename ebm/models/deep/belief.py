@@ -9,7 +9,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from ebm.graph.checks import Array, whole_number
 from ebm.graph.model import Model
 from ebm.graph.shift import Shift, shift_to_mode
 from ebm.graph.stack import Stack
@@ -36,6 +35,7 @@ from ebm.models.deep.joint import joint_model
 from ebm.models.deep.wake_sleep import UpDownTrainer
 from ebm.models.machines import BINARY, RBM
 from ebm.networks.network import Layer, Network, complete_rows, real_columns
+from ebm.runtime.checks import Array, whole_number
 
 
 def layer_sizes(sizes: Any) -> list[Any]:

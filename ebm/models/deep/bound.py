@@ -13,19 +13,19 @@ from typing import Any
 import numpy as np
 from scipy.special import entr, logsumexp
 
-from ebm.graph.checks import Array
 from ebm.graph.states import as_data
 from ebm.graph.terms import row_chunks
 from ebm.inference.estimate import Estimate
 from ebm.inference.features import free_energy
 from ebm.inference.likelihood import MAX_EXAMPLES, log_likelihood
 from ebm.kernels.device import open_device
-from ebm.kernels.seeds import resolve_seed, stream
 from ebm.models.deep import features
 from ebm.models.deep.generation import downward_fields, require_plain
 from ebm.models.deep.joint import MOST_LISTED, all_states
 from ebm.models.deep.unrolling import inputs_of
 from ebm.models.machines import RBM
+from ebm.runtime.checks import Array
+from ebm.runtime.seeds import resolve_seed, stream
 
 DRAWS = 201
 """Names their random stream."""

@@ -9,15 +9,15 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import softmax
 
-from ebm.graph.checks import Array, numeric
 from ebm.graph.labels import is_frame, rows_like, stack_rows
 from ebm.graph.shift import shift_to_mode
 from ebm.graph.states import as_data
 from ebm.inference.features import free_energy, transform
-from ebm.kernels.pacing import progress_bar
 from ebm.learning.data import is_stream
 from ebm.models.deep.unrolling import inputs_of
 from ebm.models.machines import RBM
+from ebm.runtime.checks import Array, numeric
+from ebm.runtime.progress import progress_bar
 
 LABEL = "label"
 """The name of the group, and of its one unit, that a top RBM may have for a class label."""

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.group import Group
 from ebm.graph.labels import as_mapping
 from ebm.graph.states import as_states
@@ -17,10 +16,11 @@ from ebm.inference.samples import Samples
 from ebm.inference.sampling import sample
 from ebm.kernels.device import Device, open_device
 from ebm.kernels.projection import Projection
-from ebm.kernels.seeds import stream
 from ebm.models.deep.features import LABEL
 from ebm.models.deep.joint import joint_model
 from ebm.models.machines import RBM
+from ebm.runtime.checks import Array
+from ebm.runtime.seeds import stream
 
 DOWN = 200
 """Names the random stream of the pass down."""

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.group import Group
 from ebm.graph.model import Model
 from ebm.graph.terms import Block
 from ebm.models.deep.features import LABEL
 from ebm.models.deep.unrolling import add_like, inputs_of
 from ebm.models.machines import RBM
+from ebm.runtime.checks import Array
 
 MOST_LISTED = 12
 """The states of a layer are listed up to this many units."""

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ebm.graph.checks import Array
 from ebm.graph.group import Group
 from ebm.graph.model import Model
 from ebm.models.machines import RBM
 from ebm.networks.passes import Layer
+from ebm.runtime.checks import Array
 
 
 def upward(rbm: RBM) -> Layer:

@@ -11,9 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.kernels.device import Device, open_device
-from ebm.kernels.seeds import stream
 from ebm.learning.checkpoints import data_identity, identity_of
 from ebm.learning.data import Dataset
 from ebm.learning.loop import Rates, Trainer
@@ -26,6 +24,8 @@ from ebm.models.deep import features, unrolling
 from ebm.models.machines import RBM
 from ebm.networks.network import complete_rows, in_frames, out_of_frames, real_columns, shifted
 from ebm.networks.passes import BackPropagation
+from ebm.runtime.checks import Array
+from ebm.runtime.seeds import stream
 
 PLAIN = 0, 1
 SHARE_OF_RATE = 0.3

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.factors import CompiledFunction, Tabular
 from ebm.graph.model import Model
 from ebm.graph.support import require_normalisable
 from ebm.kernels.chains import Chains
-from ebm.kernels.pacing import Pacer
 from ebm.kernels.plan import Plan
 from ebm.kernels.rules import FORBIDDEN
 from ebm.optimize.search import ModelMethod, Search
+from ebm.runtime.checks import Array
+from ebm.runtime.pacing import Pacer
 from ebm.samplers.annealing import DEFAULT_SWEEPS, MAX_DESCENT, SimulatedAnnealing
 from ebm.samplers.protocol import advance
 from ebm.samplers.temperatures import field_scales

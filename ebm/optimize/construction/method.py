@@ -8,9 +8,6 @@ import math
 
 import numpy as np
 
-from ebm.graph.checks import Array
-from ebm.kernels.jit import Stopwatch, count_as_compiling
-from ebm.kernels.seeds import HOST, stream
 from ebm.optimize.search import Search, SearchMethod
 from ebm.optimize.tasks import ProblemTask
 from ebm.problems.conflicts import Colouring, HeaviestSet
@@ -19,6 +16,9 @@ from ebm.problems.quantities import Assignment, Knapsack, NumberPartition
 from ebm.problems.satisfiability import Clauses
 from ebm.problems.statement import Polynomials
 from ebm.problems.tours import RoundTrip
+from ebm.runtime.checks import Array
+from ebm.runtime.clock import Stopwatch, count_as_compiling
+from ebm.runtime.seeds import HOST, stream
 
 MAX_KNAPSACK_TABLE = 200_000_000
 """A knapsack of whole weights is solved exactly up to this many items times capacity."""

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
+from ebm.kernels.compiler.jit import inline, kernel
+from ebm.kernels.compiler.primitives import gather
 from ebm.kernels.csr import compress, sum_duplicates
-from ebm.kernels.jit import inline, kernel
-from ebm.kernels.primitives import gather
+from ebm.runtime.checks import Array
 
 
 class Glass(NamedTuple):

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.kernels.cpu.device import Cpu
 from ebm.optimize.population.glass import Glass, contract, eliminate, energy, pieces, restore, strongest_ties
 from ebm.optimize.population.replicas import QUENCH, BitPackedReplicas, ScaledGlass
 from ebm.optimize.sharing import Sharer
+from ebm.runtime.checks import Array
 
 LEAST_ELIMINATED = 0.02
 SHRINKAGE = 0.3

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ebm.graph.checks import Array, non_negative, whole_number
 from ebm.graph.convert import change_of_values
 from ebm.kernels.cpu.device import Cpu
 from ebm.optimize.population.glass import eliminate, energy, restore, restrict
@@ -18,6 +17,7 @@ from ebm.optimize.population.sweeps import REPLICAS
 from ebm.optimize.population.translate import Translation
 from ebm.optimize.search import ModelMethod, Search
 from ebm.optimize.tasks import ProblemTask
+from ebm.runtime.checks import Array, non_negative, whole_number
 
 PILOT_SWEEPS, QUICK_SWEEPS, UNTIMED_SWEEPS = 100, 160, 1000
 STAGE_SWEEPS, MOST_STAGES = 40, 300

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.kernels.cpu.device import Cpu
 from ebm.kernels.layout import padded
 from ebm.kernels.precision import MAX_SPREAD, SAMPLE
@@ -15,6 +14,7 @@ from ebm.optimize.population import sweeps
 from ebm.optimize.population.glass import Glass, energy
 from ebm.optimize.population.sweeps import REPLICAS
 from ebm.optimize.sharing import Sharer
+from ebm.runtime.checks import Array
 
 HOT, COLD, LOW_QUANTILE = 0.9, 4.0, 0.1
 """Beta runs from ``HOT / rms(fields)`` to ``COLD / quantile(fields, LOW_QUANTILE)``."""

@@ -13,14 +13,24 @@ from numba.core import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import float32, uint32
 
-from ebm.graph.checks import Array
-from ebm.kernels import primitives
-from ebm.kernels.jit import Value, inline, kernel
+from ebm.kernels.compiler import primitives
+from ebm.kernels.compiler.jit import Value, inline, kernel
+from ebm.kernels.compiler.primitives import (
+    cast,
+    fill,
+    gather,
+    lane_bits,
+    lanes,
+    load,
+    local_array,
+    store,
+    where,
+)
+from ebm.kernels.compiler.vector import Vector
 from ebm.kernels.noise import subkey, word
-from ebm.kernels.primitives import cast, fill, gather, lane_bits, lanes, load, local_array, store, where
 from ebm.kernels.rules import EAGER_METROPOLIS, metropolis_accepts
-from ebm.kernels.vector import Vector
 from ebm.optimize.population.glass import Glass
+from ebm.runtime.checks import Array
 
 REPLICAS = 32
 POOL_BITS = 11

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.graph.convert import biases, change_of_values
 from ebm.graph.model import Model
 from ebm.graph.terms import Couplings
 from ebm.optimize.population.glass import Glass, Pairs, assemble, contract
+from ebm.runtime.checks import Array
 
 
 class Translation:

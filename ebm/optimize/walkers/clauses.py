@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
+from ebm.kernels.compiler.jit import inline, kernel
 from ebm.kernels.csr import CSR
-from ebm.kernels.jit import inline, kernel
 from ebm.optimize.walkers import index_set
 from ebm.optimize.walkers.index_set import IndexSet
 from ebm.optimize.walkers.record import DRAWS, WORK, WalkRecord, accepts, below, keep, should_keep, signed
 from ebm.optimize.walkers.walker import CoolingStep, Walker, geometric_beta
 from ebm.problems.satisfiability import Clauses
+from ebm.runtime.checks import Array
 
 COOLED = (0.0, 0.3, 0.31, 0.75, 1.0)
 TEMPERATURES = (0.25, 0.55, 1.0, 0.7, 0.2)

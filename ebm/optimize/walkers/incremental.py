@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
+from ebm.kernels.compiler.jit import Value, inline, kernel
 from ebm.kernels.csr import CSR
-from ebm.kernels.jit import Value, inline, kernel
 from ebm.kernels.precision import sum_rounding
 from ebm.optimize.walkers import index_set
 from ebm.optimize.walkers.index_set import IndexSet
 from ebm.optimize.walkers.record import INFEASIBLE, signed
+from ebm.runtime.checks import Array
 
 MAX_CHANGES = 12
 """The most variables that one move sets."""

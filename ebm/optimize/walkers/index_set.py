@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
-from ebm.kernels.jit import Value, inline
+from ebm.kernels.compiler.jit import Value, inline
 from ebm.optimize.walkers.record import below
+from ebm.runtime.checks import Array
 
 
 class IndexSet(NamedTuple):

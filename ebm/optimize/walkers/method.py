@@ -6,10 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.kernels.cpu.device import Cpu
-from ebm.kernels.pacing import Pacer
-from ebm.kernels.seeds import HOST, KEYS, stream
 from ebm.optimize.search import Search, SearchMethod
 from ebm.optimize.tasks import ProblemTask
 from ebm.optimize.walkers.clauses import ClauseWalker
@@ -22,6 +19,9 @@ from ebm.problems.conflicts import Colouring, HeaviestSet
 from ebm.problems.satisfiability import Clauses
 from ebm.problems.statement import Polynomials
 from ebm.problems.tours import RoundTrip
+from ebm.runtime.checks import Array
+from ebm.runtime.pacing import Pacer
+from ebm.runtime.seeds import HOST, KEYS, stream
 
 WALKERS: dict[type, Any] = {
     Polynomials: PolynomialWalker,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.kernels.jit import Value, inline, kernel
+from ebm.kernels.compiler.jit import Value, inline, kernel
 from ebm.optimize.walkers import incremental, index_set
 from ebm.optimize.walkers.incremental import N_QUEUED, N_TOUCHED, SPENT, Evaluation, FlatProblem, Move, excess
 from ebm.optimize.walkers.record import DRAWS, WORK, WalkRecord, accepts, below, keep, should_keep, signed

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
+from ebm.kernels.compiler.jit import Value, inline, kernel
 from ebm.kernels.csr import CSR
-from ebm.kernels.jit import Value, inline, kernel
 from ebm.optimize.walkers import index_set
 from ebm.optimize.walkers.index_set import IndexSet
 from ebm.optimize.walkers.record import DRAWS, INFEASIBLE, WORK, WalkRecord, accepts, below, keep, should_keep
 from ebm.optimize.walkers.walker import CoolingStep, Walker, geometric_beta
 from ebm.problems.conflicts import Colouring, HeaviestSet
+from ebm.runtime.checks import Array
 
 SET_TEMPERATURES, COLOUR_TEMPERATURES = (0.3, 0.12), (0.28, 0.17)
 """Where a run begins and ends, as multiples of the weight of a vertex."""

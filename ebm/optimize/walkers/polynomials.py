@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.graph.checks import Array
 from ebm.kernels.csr import CSR
 from ebm.kernels.precision import EPSILON, sum_rounding
 from ebm.optimize.walkers.incremental import ROW, Evaluation, FlatProblem, Move, cost_of, refresh
@@ -15,6 +14,7 @@ from ebm.optimize.walkers.record import WalkRecord
 from ebm.optimize.walkers.walker import CoolingStep, Walker, geometric_beta
 from ebm.problems.statement import Polynomials
 from ebm.problems.terms import Terms, require_few_terms
+from ebm.runtime.checks import Array
 
 HOT, COLD = 0.2, 0.05
 """The temperatures of a run, as multiples of a large change of the cost and of a small one."""

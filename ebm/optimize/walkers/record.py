@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32, int64
 
-from ebm.graph.checks import Array
-from ebm.kernels.jit import Function, Value, inline
+from ebm.kernels.compiler.jit import Function, Value, inline
 from ebm.kernels.noise import word
 from ebm.kernels.rules import EAGER_METROPOLIS, metropolis_accepts
+from ebm.runtime.checks import Array
 
 WORK, DRAWS, COPIED = range(3)
 INFEASIBLE = 1e200

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.checks import Array
-from ebm.kernels.jit import Value, inline, kernel
+from ebm.kernels.compiler.jit import Value, inline, kernel
 from ebm.optimize.walkers.record import DRAWS, WORK, WalkRecord, accepts, below, keep, should_keep
 from ebm.optimize.walkers.walker import CoolingStep, Walker, geometric_beta
 from ebm.problems.tours import N_NEAREST, RoundTrip
+from ebm.runtime.checks import Array
 
 HOT, COLD = 0.5, 0.05
 """The temperatures of a run, as multiples of the usual spread of a city's distances to near neighbours."""

@@ -7,8 +7,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from ebm.graph.checks import Array
 from ebm.optimize.walkers.record import WalkRecord
+from ebm.runtime.checks import Array
 
 State = TypeVar("State")
 

@@ -8,7 +8,7 @@ from scipy import stats
 
 import ebm
 from ebm import problems
-from ebm.kernels.jit import kernel
+from ebm.kernels.compiler.jit import kernel
 from ebm.optimize.tasks import ProblemTask
 from ebm.optimize.walkers.method import WALKERS
 from ebm.optimize.walkers.record import INFEASIBLE, WalkRecord, accepts

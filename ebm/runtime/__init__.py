@@ -1,0 +1,1 @@
+"""What every run needs, whatever it computes: checks of options, seeds, clocks, progress and workers."""
