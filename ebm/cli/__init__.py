@@ -1,19 +1,16 @@
 """The `ebm` command. Each subcommand imports the library when it runs, so that help appears at once."""
 
-import re
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import typer
 
 from ebm.cli import compare, demo, sample, score, solve, train
+from ebm.cli.messages import describe
 
 USER_ERRORS = (ValueError, OSError, RuntimeError, ArithmeticError, ImportError, MemoryError)
 """What the library raises for a bad file, option or machine. Anything else is a bug, and shows its trace."""
-ARGUMENT = re.compile(r"(?<!\S)(?:time_limit|burn_in|n_chains|learning_rate|weight_decay)(?=[.,]?(?: |$))")
-"""Arguments that the library's messages name, and that are options here."""
 
 app = typer.Typer(
     help="Sample, learn and anneal energy-based models.",
@@ -49,16 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             warnings.showwarning = _show_warning
             app(arguments, prog_name="ebm")
     except USER_ERRORS as error:
-        print(f"Error: {_describe(error)}", file=sys.stderr)
+        print(f"Error: {describe(error)}", file=sys.stderr)
         sys.exit(1)
 
 
-def _show_warning(message: Any, *_: Any, **__: Any) -> None:
-    print(f"Warning: {_describe(message)}", file=sys.stderr)
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
-    text = " ".join(str(error).splitlines()).replace("sampler=ebm.Gibbs()", "--sampler gibbs")
-    return ARGUMENT.sub(lambda name: "--" + name[0].replace("_", "-"), text) or type(error).__name__
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"Warning: {describe(message)}", file=sys.stderr)

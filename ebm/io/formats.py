@@ -86,7 +86,9 @@ def read_instance(
         raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
     description, sense, _, parser, option = FORMATS[format]
     if colors is not None and option != "colors":
-        raise ValueError(f"--colors is for the format col, but {path} is read as {format}; pass --format col")
+        raise ValueError(
+            f"`colors` is for the format col, but {path} is read as {format}; pass `format='col'`"
+        )
     options = {option: colors if option == "colors" else maximize} if option else {}
     text = read_text(path)
     try:
@@ -98,6 +100,6 @@ def read_instance(
     model, stated = parsed if sense is None else (parsed, sense)
     if maximize and option != "maximize" and stated != "maximize":
         raise ValueError(
-            f"--maximize is for the formats bqp and qbsolv, but {path} is {format}, and minimises"
+            f"`maximize` is for the formats bqp and qbsolv, but {path} is {format}, and minimises"
         )
     return Instance(model, format, description, "maximize" if maximize else stated)

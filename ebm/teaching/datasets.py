@@ -102,7 +102,7 @@ def _count(name: str, description: str, rows: Any, columns: Any) -> Patterns:
     if not 2 <= table.shape[1] <= MAX_COLUMNS:
         raise ValueError(
             f"The comparison sums over every state, so it takes 2 to {MAX_COLUMNS} columns, "
-            f"not {table.shape[1]:,}; choose some (on the command line, with --columns)"
+            f"not {table.shape[1]:,}; read fewer, by choosing `columns`"
         )
     columns = tuple(columns or (f"v{i}" for i in range(table.shape[1])))
     require_distinct(columns)

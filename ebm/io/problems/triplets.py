@@ -40,7 +40,7 @@ def parse_maxcut(text: str) -> Model:
         raise _entry_error(
             text,
             loops.argmax(),
-            "joins a vertex to itself, which Max-Cut does not allow; for a QUBO, pass --format bqp",
+            "joins a vertex to itself, which Max-Cut does not allow; for a QUBO, pass `format='bqp'`",
         )
     halves = edges.weights / 2
     return count_from_one(Model.from_ising(0.0, edges.matrix(halves), offset=0.0 - halves.sum()))
@@ -88,7 +88,7 @@ def _header(text: str) -> tuple[int, int, int]:
         raise LineError(
             line,
             f"expected the header 'n m', the numbers of variables and entries, but found {quote(content)}; "
-            "for another kind of file, pass --format",
+            "for another kind of file, pass `format`",
         )
     n, m = map(int, counts.groups())
     if not 1 <= n <= MAX_VARIABLES:

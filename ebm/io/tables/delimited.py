@@ -58,7 +58,7 @@ def _require_data(name: str, column: Array) -> None:
     if counts or name.startswith(UNNAMED):
         raise ValueError(
             f"column {name!r}: it {'counts the rows' if counts else 'has no name, like a row index'}; "
-            f"leave it out with --exclude {name!r}, or select it with --columns"
+            f"leave it out with `exclude={name!r}`, or select it with `columns`"
         )
 
 
@@ -160,5 +160,5 @@ class _Sheet:
         return LineError(
             line,
             f"column {name!r} holds {quote(str(self.frame[column].iloc[row]))}, which is not a plain number; "
-            f"write numbers as 1234.5, or leave the column out with --exclude {name!r}",
+            f"write numbers as 1234.5, or leave the column out with `exclude={name!r}`",
         )

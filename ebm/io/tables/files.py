@@ -46,7 +46,7 @@ def read_table(
     """
     suffix, selection = content_suffix(path), Selection.of(columns, exclude)
     if key is not None and suffix != ".npz":
-        raise ValueError(f"key picks an array of an .npz file, which {path} is not")
+        raise ValueError(f"`key` picks an array of an .npz file, which {path} is not")
     content = _load(path, key) if suffix in (".npy", ".npz") else read_text(path)
     try:
         if isinstance(content, str):
@@ -105,7 +105,7 @@ def _choose_key(path: FilePath, keys: list[str], key: str | None) -> str:
         arrays = [name for name in keys if name != NAMES]
         likely = arrays if len(arrays) == 1 else [name for name in arrays if name.lower() in TRAINING_KEYS]
         if len(likely) != 1:
-            raise ValueError(f"{path} holds the arrays {keys}; pick one with --key")
+            raise ValueError(f"{path} holds the arrays {keys}; pick one with `key`")
         return likely[0]
     if key not in keys:
         raise ValueError(f"{path} has no array {key!r}; it holds {keys}")

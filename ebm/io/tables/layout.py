@@ -114,5 +114,6 @@ def _starts_with_header(sample: list[Row]) -> bool:
 
 def _unclear(top: Row) -> LineError:
     return LineError(
-        top.line, f"{quote(top.source)} could be names or values; say which with --header or --no-header"
+        top.line,
+        f"{quote(top.source)} could be names or values; say which with `header=True` or `header=False`",
     )

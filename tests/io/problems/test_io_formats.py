@@ -92,7 +92,7 @@ def test_bqp_counts_off_diagonals_twice(name, format, file):
         ("3 1\n1 2.5 1\n", "line 2: .*1 to 3"),
         ("3 1\nnan 2 1\n", "line 2: .*1 to 3"),
         ("3 1\n1 2 nan\n", "line 2: .*finite"),
-        ("3 2\n1 2 1\n# note\n2 2 1\n", "line 4: .*--format bqp"),
+        ("3 2\n1 2 1\n# note\n2 2 1\n", "line 4: .*format='bqp'"),
         ("3 3\n1 2 1\n2 3 1\n2 1 1\n", "line 4: .*repeats the pair of line 2"),
         (GRAPH.encode("utf-16"), "line 1: .*UTF-8"),
     ],

@@ -105,7 +105,7 @@ def test_columns_are_selected_and_excluded_by_name(folder):
     assert read(folder, text, exclude=["id", "Song"]).names == ("loud",)
     assert read(folder, "blues,0\njazz,1\n", exclude=[0]).values.tolist() == [[0], [1]]
     for options, message in (
-        ({"exclude": "id"}, "--exclude 'song'"),
+        ({"exclude": "id"}, "exclude='song'"),
         ({"columns": ["lewd"]}, "none is named 'lewd'"),
         ({"columns": []}, "none is left"),
         ({"key": "train"}, "npz"),
