@@ -88,7 +88,8 @@ class Dataset:
         place = np.cumsum(~model.hidden) - 1
         groups = [(g, as_slice(place[g.indices])) for g in model.groups.values() if not g.hidden]
         origin, total, squares, self.count = np.zeros((4, model.n_features))
-        self.n_rows, self.has_missing = 0, False
+        self.n_rows = 0
+        self.has_missing = False
         reservoir = _Reservoir(int(np.clip(SAMPLE_ENTRIES // model.n_features, PREVIEW_ROWS, SAMPLE_ROWS)))
         for piece in pieces:
             reservoir.add(piece)
@@ -107,7 +108,8 @@ class Dataset:
                     squares[columns] += np.nansum(x * x, axis=0)
                 total[columns] += (np.nansum if has_missing else np.sum)(x, axis=0, dtype=np.float64)
                 self.count[columns] += len(piece) - absent
-            self.n_rows, self.has_missing = self.n_rows + len(piece), self.has_missing or has_missing
+            self.n_rows += len(piece)
+            self.has_missing |= has_missing
         if not self.n_rows:
             raise ValueError("data has no rows")
         self.sample = np.concatenate(reservoir.pieces)

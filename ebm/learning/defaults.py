@@ -29,19 +29,19 @@ FEWEST_EPOCHS, MOST_EPOCHS = 10, 3000
 TEMPERING_WORK, SWEEP_WORK = 2e4, 4e5
 """In multiplications for one sweep of one chain: below the first, tempering is cheap."""
 FEWEST_VISIBLE_SWEEPS = 5
-JUMPING = PCD(sampler=ModeJumps())
+CLUSTER_SAMPLER = PCD(sampler=ModeJumps())
 """The sampler for data with clusters, whose modes melt too abruptly for tempering."""
 JUMP_RATE = 1.5
 """Steps with jumps have a limit of their own, so they can start out this much longer."""
 PRIOR_VARIANCE = 0.1
-PATTERNS, NARROW = 100, 32
-"""Fewer rows than this are patterns to be stored, and fewer features a table to be matched."""
-ANTIFREEZE = 2e-4
-"""Weight decay per unit of mean squared weight."""
+PRIOR_ROWS, PRIOR_FEATURES = 100, 32
+"""Less data gets no prior: few rows are patterns to be stored, and few features a table to be matched."""
+MIXING_DECAY, MOST_MIXING_DECAY = 2e-4, 6e-3
+"""Plain persistent chains keep mixing under a decay of ``MIXING_DECAY * mean(weight ** 2)``."""
 FEATURE_DECAY = 1e-4
 """For hidden units that are wanted as features. The prior would silence the weaker ones."""
-TRAVEL = 0.5
-"""The most that the rate times the root of the number of updates may be."""
+MOST_DRIFT = 0.5
+"""Under plain persistent chains, noise may move a weight by this much: ``rate * sqrt(n_updates)``."""
 
 
 def default_epochs(n_batches: int) -> int:
@@ -59,9 +59,9 @@ def default_sampler(model: Model) -> PCD:
 
 
 def default_optimizer(sampler: Objective) -> Adam:
-    """Momentum and lagging chains swing each other up, so only formulas get it.
+    """Momentum makes the parameters oscillate when chains lag behind them, so only formulas get it.
 
-    When chains flock to a rare mode its gradient leaps, and a long memory would let its steps leap too.
+    When many chains jump to a rare mode its gradient spikes, and under a long memory so would its steps.
     """
     if isinstance(sampler, Contrastive) and sampler.uses_jumps:
         return Adam(momentum=0.0, memory=0.95, epsilon=1e-3)
@@ -75,18 +75,23 @@ def _may_freeze(model: Model, settings: Settings) -> bool:
 
 
 def default_decay(model: Model, frame: Frame, settings: Settings, n_rows: float) -> float:
-    """A Gaussian prior as wide as the weights have turned out to be, and a brake on very large ones.
+    """A Gaussian prior as wide as the weights have turned out to be, and more decay for very large ones.
 
     The prior holds back weights that fit noise, and gives way where the data calls for large ones.
     """
     square = _mean_square(model, frame)
     n_features = np.count_nonzero(~model.hidden[model.unit_of])
+    decay = min(MIXING_DECAY * square, MOST_MIXING_DECAY) if _may_freeze(model, settings) else 0.0
     # A label alone says too little to pull any weight away from the prior's centre.
-    is_wide = n_features >= NARROW and not isinstance(settings.sampler, Discriminative)
-    # Most pairs of categories are rare, so their weights need a narrower prior.
-    width = n_features / np.count_nonzero(~model.hidden)
-    prior = (is_wide and n_rows >= PATTERNS) * width**0.5 / (n_rows * (PRIOR_VARIANCE + square))
-    return float(prior + _may_freeze(model, settings) * ANTIFREEZE * min(square, 30))
+    if (
+        n_features >= PRIOR_FEATURES
+        and n_rows >= PRIOR_ROWS
+        and not isinstance(settings.sampler, Discriminative)
+    ):
+        # Most pairs of categories are rare, so their weights need a narrower prior.
+        width = n_features / np.count_nonzero(~model.hidden)
+        decay += width**0.5 / (n_rows * (PRIOR_VARIANCE + square))
+    return float(decay)
 
 
 def decay_factors(model: Model, frame: Frame) -> Array:
@@ -95,13 +100,13 @@ def decay_factors(model: Model, frame: Frame) -> Array:
     The few units that stand for clusters need large weights, which would else be held back, and
     which would in turn let all the others fit noise.
     """
-    is_visible, (squares, links) = ~model.hidden[model.unit_of], np.zeros((2, model.n_features))
+    is_visible = ~model.hidden[model.unit_of]
+    squares, links = np.zeros((2, model.n_features))
     for part in learned_couplings(model):
         squares += part.spread(frame.scaled(part, part.parameters) ** 2, is_visible.astype(float))
         links += part.spread(np.ones(part.parameters.shape), is_visible.astype(float))
-    factors = (PRIOR_VARIANCE + _mean_square(model, frame)) / (
-        PRIOR_VARIANCE + squares / np.maximum(links, 1)
-    )
+    own_variance = PRIOR_VARIANCE + squares / np.maximum(links, 1)
+    factors = (PRIOR_VARIANCE + _mean_square(model, frame)) / own_variance
     return np.where(is_visible | (links == 0), 1.0, factors)
 
 
@@ -118,25 +123,26 @@ def default_rate(model: Model, data: Dataset, settings: Settings, n_updates: int
     if settings.sampler.uses_jumps:
         rate *= JUMP_RATE
     if _may_freeze(model, settings):
-        rate = min(rate, TRAVEL / n_updates**0.5)
+        rate = min(rate, MOST_DRIFT / n_updates**0.5)
     optimizer = settings.optimizer
     return rate if isinstance(optimizer, Adam) else (1 - optimizer.momentum) * min(50 * rate, 0.3)
 
 
 def _fan_in(model: Model, data: Dataset) -> Array:
     """About how far each feature's field moves when all of its weights take a step of 1."""
-    liveliness, fan_in = np.ones(model.n_features), np.zeros(model.n_features)
+    activity, fan_in = np.ones(model.n_features), np.zeros(model.n_features)
     for group in model.groups.values():
         if group.hidden:
-            liveliness[group.columns] = 0.4 / group.units.width
+            activity[group.columns] = 0.4 / group.units.width
         elif is_tabular(group.units):
             low = getattr(group.units, "low", 0)
             share = (data.mean[group.columns] - low) / (1 - low)
-            liveliness[group.columns] = 2 * np.minimum(share, 1 - share)
+            activity[group.columns] = 2 * np.minimum(share, 1 - share)
     for part in model.parts(Couplings):
         if isinstance(part, Block):
-            fan_in[part.first] += liveliness[part.second].sum()
-            fan_in[part.second] += liveliness[part.first].sum() * (not part.within)
+            fan_in[part.first] += activity[part.second].sum()
+            if not part.within:
+                fan_in[part.second] += activity[part.first].sum()
         else:
-            fan_in += part.spread(np.ones(part.parameters.shape), liveliness)
+            fan_in += part.spread(np.ones(part.parameters.shape), activity)
     return fan_in

@@ -28,7 +28,7 @@ from ebm.learning.objectives.protocol import Objective
 from ebm.learning.optimizers import Optimizer, Schedule
 from ebm.learning.settings import DEFAULT_BATCH, SPARSITY_COST, Settings
 from ebm.learning.shortfall import shortfall
-from ebm.learning.streams import JITTER
+from ebm.learning.streams import INITIAL_WEIGHTS
 from ebm.learning.trainer import ModelTrainer
 from ebm.learning.validation import likelihood_validator
 from ebm.runtime.seeds import stream
@@ -123,9 +123,11 @@ def fit(
             validator = likelihood_validator(model, validation, (model, model), **options)
         clusters = _clusters_for(settings.sampler, model, rows)
         if sampler is None and (_was_jumping(loop.saved) if loop.saved else clusters):
-            settings = settings_for(defaults.JUMPING)
+            settings = settings_for(defaults.CLUSTER_SAMPLER)
         if initialise and not loop.saved and start.is_untrained(model):
-            _initialise(model, rows, settings, clusters, np.random.default_rng(stream(loop.seed, JITTER)))
+            _initialise(
+                model, rows, settings, clusters, np.random.default_rng(stream(loop.seed, INITIAL_WEIGHTS))
+            )
         trainer = ModelTrainer(model, rows, settings, loop.seed, hardware)
         loop.start(trainer, validator)
 
@@ -152,7 +154,7 @@ def _initialise(
 ) -> None:
     """Only an objective that can weigh the modes starts with them: other chains would never leave one."""
     if clusters and settings.sampler.weighs_modes and (units := code_units(model, clusters.layer)).size:
-        start.initialise(model, data, settings.sparsity, rng, may_bend=False)
+        start.initialise(model, data, settings.sparsity, rng, all_small=True)
         give_modes(model, clusters, units, start.frame_of(model, data), rng)
     else:
         start.initialise(model, data, settings.sparsity, rng)

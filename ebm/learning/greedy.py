@@ -52,7 +52,7 @@ def fit_greedily(
     `identity` is what a checkpoint must share of the stack's data.
     """
     saved = read_run(checkpoint, stack, seed)
-    progress = _Progress(stack, checkpoint, identity, saved["seed"] if saved else resolve_seed(seed))
+    progress = _LayerCheckpoint(stack, checkpoint, identity, saved["seed"] if saved else resolve_seed(seed))
     if saved:
         require_same_run(saved, {"verb": "fit", **identity})
         progress.finished = [History.from_state(state) for state in saved["finished"]]
@@ -74,7 +74,7 @@ def fit_greedily(
 
 
 @dataclass
-class _Progress:
+class _LayerCheckpoint:
     """The checkpoint that one layer's `fit` sees. It writes the whole stack."""
 
     stack: Stack

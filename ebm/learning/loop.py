@@ -54,7 +54,7 @@ class Trainer(ABC):
         """Pass over the data once, and yield every few batches."""
 
     @abstractmethod
-    def settle(self, *, after_interrupt: bool = False) -> None:
+    def synchronise(self, *, after_interrupt: bool = False) -> None:
         """Write what has been learned to the model, or leave the last good parameters there and raise."""
 
     @abstractmethod
@@ -137,12 +137,12 @@ class TrainingLoop:
             while not self._is_over():
                 history.epochs.append(self._epoch(len(history) + 1, earlier_seconds, report))
                 if self.callback:
-                    trainer.settle()
+                    trainer.synchronise()
                     if self.callback(history[-1]):
                         history.stop_reason = "callback"
                 if self.checkpoint and (self._is_over() or self.checkpoint.is_due(len(history))):
                     self.checkpoint.write(self.model, self._state())
-            trainer.settle()
+            trainer.synchronise()
         history.best_epoch = self.stopping.best_epoch or None
         self.stopping.go_back_to_best()
         return history
@@ -155,7 +155,7 @@ class TrainingLoop:
         except DivergenceError:
             raise
         except BaseException:
-            self.trainer.settle(after_interrupt=True)
+            self.trainer.synchronise(after_interrupt=True)
             raise
 
     def _is_over(self) -> bool:
@@ -174,7 +174,7 @@ class TrainingLoop:
             report(trainer.n_updates / self.n_updates, f"epoch {number:,} of {self.epochs:,}")
         scores: Sequence[float] = ()
         if self.validator and (number % self.validate_every == 0 or number == self.epochs):
-            trainer.settle()
+            trainer.synchronise()
             merit, scores = self.validator()
             self.stopping.note(number, merit)
         rate = float(self._rate_at(np.array([trainer.n_updates - 1]))[0])
@@ -183,7 +183,7 @@ class TrainingLoop:
         return trainer.record(number, trainer.n_updates, seconds, rate, *measures, *scores)
 
     def _state(self) -> dict[str, Any]:
-        self.trainer.settle()
+        self.trainer.synchronise()
         return {
             "identity": self.trainer.identity(),
             "seed": self.seed,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,9 +34,8 @@ def host_terms(model: Model) -> list[Term]:
 
 def can_centre(model: Model) -> bool:
     """Centring lets a weight's step move biases too, so it needs them all at its disposal."""
-    return all(isinstance(term, BuiltIn) for term in model.terms) and not any(
-        group.bias.frozen for group in model.groups.values()
-    )
+    has_frozen_bias = any(group.bias.frozen for group in model.groups.values())
+    return not has_frozen_bias and all(isinstance(term, BuiltIn) for term in model.terms)
 
 
 def presence(part: Couplings) -> Array:
@@ -48,20 +48,19 @@ class OptimizerState:
     def __init__(
         self, plan: Plan, frame: Frame, optimizer: Optimizer, sparsity: float | None, *, centre: bool
     ) -> None:
-        self.plan, self.device, self.real, model = plan, plan.device, plan.precision.real, plan.model
-        self.host_terms, self.is_hidden = host_terms(model), plan.by_row(model.hidden[plan.model.unit_of]) > 0
+        self.plan, self.device, self.real = plan, plan.device, plan.precision.real
+        model, weights = plan.model, plan.weights
+        self.host_terms = host_terms(model)
+        self.is_hidden = plan.by_row(model.hidden[model.unit_of]) > 0
         self.is_centred = centre and can_centre(model)
-        self.n_weights = (
-            plan.weights.forward.stop if isinstance(plan.weights, Dense) else plan.wiring.weight.size
-        )
-        self._gradient: Any = None
+        self.n_weights = weights.forward.stop if isinstance(weights, Dense) else plan.wiring.weight.size
 
         momentum, memory, epsilon = optimizer.constants
         numbers = momentum, memory, epsilon, sparsity or 0
         self._host_settings = OptimizerSettings._make([*map(float, numbers), np.zeros(1)])
 
         def averages(size: int, zeros: Any = self.device.zeros, dtype: Any = self.real) -> Moments:
-            return Moments(*(zeros(size * (setting > 0), dtype) for setting in (momentum, epsilon)))
+            return Moments(*(zeros(size if setting else 0, dtype) for setting in (momentum, epsilon)))
 
         self.host_averages = [
             averages(term.parameters.size, np.zeros, np.float64) for term in self.host_terms
@@ -94,16 +93,15 @@ class OptimizerState:
         """`cost` times the rate is the longest pull on the bias of a binary hidden unit."""
         costs = np.zeros(self.plan.row_of.size)
         for group in self.plan.model.groups.values():
-            costs[group.columns] = cost * (group.hidden and isinstance(group.units, Binary))
+            if group.hidden and isinstance(group.units, Binary):
+                costs[group.columns] = cost
         self.device.overwrite(self.rows.sparsity_cost, self.plan.by_row(costs))
 
     def _rows(self, frame: Frame) -> RowState:
         rows = RowState(*np.zeros((len(RowState._fields), self.plan.row_of.size)))
-        rows.centre[:], rows.gain[:], rows.spread[:] = (
-            frame.centre * self.is_centred,
-            frame.gain,
-            1 / frame.gain,
-        )
+        rows.centre[:] = frame.centre if self.is_centred else 0
+        rows.gain[:] = frame.gain
+        rows.spread[:] = 1 / frame.gain
         for group in self.plan.model.groups.values():
             columns, variance = group.columns, group.variance
             rows.learns_bias[columns] = not group.bias.frozen
@@ -114,7 +112,9 @@ class OptimizerState:
         return RowState(*(self.device.upload(self.plan.by_row(values)) for values in rows))
 
     def _weight_flags(self) -> Array:
-        plan, learned = self.plan, {id(term) for term in self.plan.model.terms if not term.frozen}
+        """Which stored weights are learned; empty if all are, which spares the kernels a load."""
+        plan = self.plan
+        learned = {id(term) for term in plan.model.terms if not term.frozen}
         flags = [presence(part) & (id(part) in learned) for part in plan.weights.parts]
         n_stored = self.n_weights
         if isinstance(plan.weights, Dense):
@@ -126,15 +126,14 @@ class OptimizerState:
         """One array per coupling term, laid out as the gradient is."""
         return self.plan.weights.pack(values, self.real)[: self.n_weights]
 
-    @property
+    @functools.cached_property
     def gradient(self) -> Any:
-        """The plain gradient of each weight. The fused path never needs it whole."""
-        if self._gradient is None:
-            self._gradient = self.device.zeros(self.n_weights, self.real)
-        return self._gradient
+        """The plain gradient of each weight, on the device. The fused path never needs it whole."""
+        return self.device.zeros(self.n_weights, self.real)
 
     def step(self, rate: float, host_gradients: list[Array]) -> None:
-        plan, device, wiring, step = self.plan, self.device, self.plan.wiring, self.real(rate)
+        plan, device, wiring = self.plan, self.device, self.plan.wiring
+        step = self.real(rate)
         device.for_vectors(gradients.step_biases, range(1), plan.n_rows, wiring, self.learner, step)
         if isinstance(plan.weights, Dense):
             sources, targets, _, pitch = plan.weights.forward
@@ -179,10 +178,9 @@ class OptimizerState:
         if isinstance(weights, Dense):
             sources, targets, _, pitch = weights.forward
             if weights.is_layered:
+                forward = MatrixView(wiring.weight, 0, pitch)
                 backward = MatrixView(wiring.weight, weights.backward.offset, weights.backward.pitch)
-                self.device.transpose(
-                    MatrixView(wiring.weight, 0, pitch), backward, len(sources), len(targets)
-                )
+                self.device.transpose(forward, backward, len(sources), len(targets))
             else:
                 self.device.for_each(gradients.mirror, sources, len(targets), wiring)
         self.uncentre()
@@ -200,10 +198,9 @@ class OptimizerState:
         if plan.storage == "sparse":
             self.device.for_each(gradients.pull_sparse, range(1), n_rows, plan.wiring, self.rows)
             return
+        centres, pulls = MatrixView(self.rows.centre, 0, n_rows), MatrixView(self.rows.pull, 0, n_rows)
         for side in range(len(plan.sides)):
-            fill_sums(
-                plan, MatrixView(self.rows.centre, 0, n_rows), MatrixView(self.rows.pull, 0, n_rows), 1, side
-            )
+            fill_sums(plan, centres, pulls, 1, side)
 
     def _centre_biases(self) -> None:
         """The inverse of `uncentre`."""
@@ -219,9 +216,8 @@ class OptimizerState:
         """Move the hidden centres to the mean activity of the last updates. The model stays the same."""
         if self.is_centred and self.is_hidden.any():
             centre, total = map(self.device.download, (self.rows.centre, self.rows.total_activity))
-            self.device.overwrite(
-                self.rows.centre, np.where(self.is_hidden, total / self.real(n_updates), centre)
-            )
+            centre = np.where(self.is_hidden, total / self.real(n_updates), centre)
+            self.device.overwrite(self.rows.centre, centre)
             self._centre_biases()
         self.device.overwrite(self.rows.total_activity, np.zeros(self.plan.n_rows, self.real))
 

@@ -13,14 +13,13 @@ from ebm.graph.units import Binary, Categorical, Gaussian, TwoValued, is_tabular
 from ebm.learning.data import Dataset
 from ebm.runtime.checks import Array
 
-JITTER = 0.01
-MAX_JITTER = 0.7
-"""A tiny model needs large weights from the start, to leave the plateau of a problem such as XOR."""
-MANY_HIDDEN, QUIET_BIAS = 64, -2.5
-"""A wide hidden layer starts mostly off, and so ends up. Its products are then far cheaper."""
-BEND, MAX_BEND = 7.0, 2.5
-"""Under small weights, a few Gaussian columns stay one Gaussian. Theirs start at BEND over their number."""
-MOST_BENT, TOTAL_BEND = 128, 15.0
+LEAST_SPREAD, MOST_SPREAD = 0.01, 0.7
+"""Of the first weights. A tiny model needs large ones, to leave the plateau of a problem such as XOR."""
+MANY_HIDDEN, SPARSE_BIAS = 64, -2.5
+"""A wide hidden layer starts mostly off, and stays so. Its products are then far cheaper."""
+GAUSSIAN_SPREAD, MOST_GAUSSIAN_SPREAD = 7.0, 2.5
+"""Under small weights a few Gaussian columns stay one Gaussian, so theirs get GAUSSIAN_SPREAD / n_columns."""
+MOST_HIDDEN, MOST_NORM = 128, 15.0
 """But large weights to many hidden units would add far modes, which are slow to unlearn."""
 HIDDEN_VARIANCE = 0.2
 LEAST_VARIANCE = 1e-3
@@ -47,7 +46,8 @@ class Frame(NamedTuple):
 def frame_of(model: Model, data: Dataset) -> Frame:
     centre, gain = data.mean.copy(), np.ones(model.n_features)
     # A hidden unit's bias makes up for the means of Gaussian columns, which must not move its centre.
-    means, pull = np.where(data.variance > 0, data.mean, 0.0), np.zeros(model.n_features)
+    means = np.where(data.variance > 0, data.mean, 0.0)
+    pull = np.zeros(model.n_features)
     for part in model.parts(Couplings) if means.any() else ():
         pull += part.spread(part.parameters, means)
     for group in model.groups.values():
@@ -80,40 +80,37 @@ def matching_bias(group: Group, means: Array, counts: Array) -> Array:
 
 
 def initialise(
-    model: Model, data: Dataset, sparsity: float | None, rng: np.random.Generator, *, may_bend: bool = True
+    model: Model, data: Dataset, sparsity: float | None, rng: np.random.Generator, *, all_small: bool = False
 ) -> None:
-    """Fit each visible unit by itself, and give hidden units small weights that tell them apart.
+    """Fit each visible unit by itself, and give hidden units random weights that tell them apart.
 
     Parameters that the user has set, or frozen, stay as they are.
     """
     is_blank = {name: not (g.bias.frozen or g.bias.parameters.any()) for name, g in model.groups.items()}
-    is_loose, hidden = np.zeros(model.n_features, dtype=bool), [g for g in model.groups.values() if g.hidden]
-    n_hidden, bend = sum(map(len, hidden)), 0.0
-    if may_bend and 0 < n_hidden <= MOST_BENT and all(is_tabular(group.units) for group in hidden):
-        bend = min(BEND / max(1, model.n_units - n_hidden), MAX_BEND, TOTAL_BEND / n_hidden**0.5)
+    wide_spread = 0.0 if all_small else _gaussian_spread(model)
+    starts_wide = np.zeros(model.n_features, dtype=bool)
     for group in model.groups.values():
         if group.hidden or not is_blank[group.name]:
             continue
-        if (
-            group.variance is not None
-            and not group.variance.frozen
-            and (group.variance.parameters == 1).all()
-        ):
+        term = group.variance
+        if term is not None and not term.frozen and (term.parameters == 1).all():
             variance = data.variance[group.columns]
-            group.variance.parameters = np.where(variance > 0, variance, 1.0)
-            is_loose[group.columns] = (variance > 0) & (bend > 0)
+            term.parameters = np.where(variance > 0, variance, 1.0)
+            starts_wide[group.columns] = (variance > 0) & (wide_spread > 0)
         bias = matching_bias(group, data.mean[group.columns], data.count[group.columns])
         group.bias.parameters = bias.reshape(group.bias.parameters.shape)
 
-    for group in hidden:
-        is_quiet = sparsity or (len(group) >= MANY_HIDDEN and not is_loose.any())
-        if is_blank[group.name] and isinstance(group.units, Binary) and is_quiet:
-            group.bias.parameters = np.log(sparsity / (1 - sparsity)) if sparsity else QUIET_BIAS
+    for group in model.groups.values():
+        if group.hidden and is_blank[group.name] and isinstance(group.units, Binary):
+            if sparsity:
+                group.bias.parameters = np.log(sparsity / (1 - sparsity))
+            elif len(group) >= MANY_HIDDEN and not starts_wide.any():
+                group.bias.parameters = SPARSE_BIAS
 
-    pull, squares = _jitter(model, frame_of(model, data), is_loose, bend, rng)
+    pull, squares = _draw_weights(model, frame_of(model, data), starts_wide, wide_spread, rng)
     for group in model.groups.values():
         own = group.columns
-        if group.variance is not None and is_loose[own].any():
+        if group.variance is not None and starts_wide[own].any():
             # The hidden units now account for a part of each column's variance.
             share = 2 / (1 + np.sqrt(1 + 4 * HIDDEN_VARIANCE * squares[own] * group.variance.parameters))
             group.variance.parameters = share * group.variance.parameters
@@ -122,19 +119,27 @@ def initialise(
             group.bias.parameters -= pull[own].reshape(group.bias.parameters.shape)
 
 
-def _jitter(
-    model: Model, frame: Frame, is_loose: Array, bend: float, rng: np.random.Generator
+def _gaussian_spread(model: Model) -> float:
+    hidden = [group for group in model.groups.values() if group.hidden]
+    n_hidden = sum(map(len, hidden))
+    if not (0 < n_hidden <= MOST_HIDDEN and all(is_tabular(group.units) for group in hidden)):
+        return 0.0
+    n_visible = max(1, model.n_units - n_hidden)
+    return min(GAUSSIAN_SPREAD / n_visible, MOST_GAUSSIAN_SPREAD, MOST_NORM / n_hidden**0.5)
+
+
+def _draw_weights(
+    model: Model, frame: Frame, starts_wide: Array, wide_spread: float, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Draw the weights of hidden units. Returns each feature's mean field, and its sum of squared weights."""
-    hidden, (pull, squares) = model.hidden[model.unit_of], np.zeros((2, model.n_features))
-    size = np.clip(5 / model.n_features, JITTER, MAX_JITTER)
+    hidden = model.hidden[model.unit_of]
+    pull, squares = np.zeros((2, model.n_features))
+    spread = np.clip(5 / model.n_features, LEAST_SPREAD, MOST_SPREAD)
     for part in learned_couplings(model):
         touches = _joins(part, hidden, np.ones_like(hidden))
         if touches.any():
-            sizes = (
-                np.where(_joins(part, is_loose, hidden), max(bend, size), size) if is_loose.any() else size
-            )
-            weights = rng.normal(0, sizes, touches.shape) * touches * frame.pair_gains(part)
+            spreads = np.where(_joins(part, starts_wide, hidden), max(wide_spread, spread), spread)
+            weights = rng.normal(0, spreads) * touches * frame.pair_gains(part)
             if isinstance(part, Block) and part.within:
                 weights = np.triu(weights * part.present())
                 weights += weights.T

@@ -29,18 +29,18 @@ from ebm.learning.streams import SHUFFLE
 from ebm.runtime.checks import Array
 from ebm.runtime.seeds import stream
 
-RECENTRE = 64
+RECENTRE_EVERY = 64
 """Hidden centres follow the mean activity of this many updates."""
-GUARD = 256
+CHECK_EVERY = 256
 """The parameters are checked, and kept as the last good ones, after at most this many updates."""
-MAX_LEAP = 100.0
+MAX_CHANGE = 100.0
 """A scaled weight or bias that moves by more than this between checks has diverged."""
 RUN_WORK, RUN_ENTRIES = 2e10, 1 << 21
 """Limits on the steps that are taken without a return to Python, and on their data."""
 
 
 class ModelTrainer(Trainer):
-    """Call `learn` with rows, and `settle` before reading the model.
+    """Call `learn` with rows, and `synchronise` before reading the model.
 
     `data` gives the centres and scales. Between calls, nothing else may change the model. Where
     Gaussian columns lie far from zero, `plan` holds a shifted copy of the model.
@@ -67,13 +67,15 @@ class ModelTrainer(Trainer):
         )
         setup = StepSetup(self.optimizer, self._shifted_data, self.batch_size, n_chains, self.seed)
         self.steps = objective.steps(setup)
-        most = min(RECENTRE, RUN_WORK / self.steps.work, RUN_ENTRIES / (self.batch_size * model.n_units))
+        most = min(
+            RECENTRE_EVERY, RUN_WORK / self.steps.work, RUN_ENTRIES / (self.batch_size * model.n_units)
+        )
         self.run_length = self.batch_size * max(1, int(most))
         """How many rows are best passed to `learn` at once."""
-        self._guard_every = 1 if self.optimizer.host_terms or self.steps.reads_model else GUARD
+        self._check_every = 1 if self.optimizer.host_terms or self.steps.reads_model else CHECK_EVERY
         self._region = Region.of(self.optimizer, free)
         if self._region:
-            self._guard_every = min(self._guard_every, self._region.interval)
+            self._check_every = min(self._check_every, self._region.interval)
         self._keep_as_good()
         self._set_decay()
 
@@ -105,7 +107,7 @@ class ModelTrainer(Trainer):
             yield
 
     def measure(self) -> list[float]:
-        with np.errstate(all="ignore"):  # `settle` reports a divergence, with its cause
+        with np.errstate(all="ignore"):  # `synchronise` reports a divergence, with its cause
             return [self._reconstruction.error()]
 
     def identity(self) -> dict[str, str]:
@@ -121,7 +123,9 @@ class ModelTrainer(Trainer):
         if self._shift:
             rows = rows - self._shift.visible_origin
         while len(rows):
-            n_steps = max(1, min(len(rows) // size, RECENTRE - self.n_updates % RECENTRE, self._guard_every))
+            n_steps = max(
+                1, min(len(rows) // size, RECENTRE_EVERY - self.n_updates % RECENTRE_EVERY, self._check_every)
+            )
             run, rows = rows[: n_steps * size], rows[n_steps * size :]
             updates = self.n_updates + np.arange(n_steps)
             rates = rate_at(updates) * self.settings.optimizer.corrections(updates + 1.0)
@@ -129,15 +133,15 @@ class ModelTrainer(Trainer):
                 self._region.mark()
             self.steps.take(run, rates * min(1, len(run) / size))
             self.n_updates += n_steps
-            if self._region or self.n_updates - self._checked_at >= self._guard_every:
-                self.settle()
-            if self.n_updates % RECENTRE == 0:
-                self.optimizer.recentre(RECENTRE)
-            if self.n_updates % GUARD == 0 and self.settings.weight_decay is None:
-                self.settle()
+            if self._region or self.n_updates - self._checked_at >= self._check_every:
+                self.synchronise()
+            if self.n_updates % RECENTRE_EVERY == 0:
+                self.optimizer.recentre(RECENTRE_EVERY)
+            if self.n_updates % CHECK_EVERY == 0 and self.settings.weight_decay is None:
+                self.synchronise()
                 self._set_decay()
 
-    def settle(self, *, after_interrupt: bool = False) -> None:
+    def synchronise(self, *, after_interrupt: bool = False) -> None:
         if self._checked_at == self.n_updates and not after_interrupt:
             return
         if after_interrupt:
@@ -166,16 +170,16 @@ class ModelTrainer(Trainer):
         ):
             return "a parameter is no longer finite"
         self.plan.forbidding_function()
-        leaps = [np.abs(self._scaled_biases() - self._good_biases).max()]
+        changes = [np.abs(self._scaled_biases() - self._good_biases).max()]
         for term, before in zip(self.plan.model.terms, self._good, strict=True):
             if isinstance(term, Couplings) and term.n_pairs:
-                leaps.append(np.abs(self.frame.scaled(term, term.parameters - before)).max())
+                changes.append(np.abs(self.frame.scaled(term, term.parameters - before)).max())
             elif term in self.optimizer.host_terms:
                 change = np.abs(term.parameters - before)
-                if (change > MAX_LEAP * np.maximum(np.abs(before), 1)).any():
+                if (change > MAX_CHANGE * np.maximum(np.abs(before), 1)).any():
                     return f"a parameter of {term!r} moved by {change.max():.3g}"
-        if max(leaps) > MAX_LEAP:
-            return f"a parameter moved by {max(leaps):.3g}"
+        if max(changes) > MAX_CHANGE:
+            return f"a parameter moved by {max(changes):.3g}"
         if self._region and (cause := self._region.retreat()):
             return f"even the shortest steps leave what can be normalised. {cause}"
         return None
@@ -218,13 +222,11 @@ def _plan(model: Model, device: Device, n_chains: int) -> Plan:
     plan = Plan(model, device, n_chains, learning=True, storage="layers" if _is_restricted(model) else None)
     parts = plan.weights.parts
     may_overlap = len(parts) > 1 or not all(isinstance(part, Block) for part in parts)
-    if (
-        plan.storage != "sparse"
-        and may_overlap
-        and plan.weights.pack(list(map(presence, parts)), np.float32).max() > 1
-    ):
-        # A matrix would add up two weights on one pair, and could not part them again.
-        return Plan(model, device, n_chains, learning=True, storage="sparse")
+    if plan.storage != "sparse" and may_overlap:
+        weights_per_pair = plan.weights.pack(list(map(presence, parts)), np.float32)
+        if weights_per_pair.max() > 1:
+            # A matrix would add up two weights on one pair, and could not part them again.
+            return Plan(model, device, n_chains, learning=True, storage="sparse")
     return plan
 
 

@@ -173,4 +173,6 @@ class BackPropagation(Forward):
             gradient = MatrixView(self.gradient, 0, weights.row_step)
             device.product(values, errors[level], gradient, (n_in + 1, n_rows, n_out))
             state = self.gradient, self.settings, self.averages[level]
-            device.for_vectors(backpropagation.climb, range(n_in + 1), n_out, weights, *state, n_in, rate)
+            device.for_vectors(
+                backpropagation.step_weights, range(n_in + 1), n_out, weights, *state, n_in, rate
+            )

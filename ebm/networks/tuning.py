@@ -15,7 +15,7 @@ from ebm.learning.checkpoints import Store, data_identity, identity_of
 from ebm.learning.history import History
 from ebm.learning.loop import DivergenceError, Rates, Trainer, TrainingLoop, unchanged_on_error
 from ebm.learning.optimizers import Adam, Optimizer, Schedule, require_fraction, require_optimizer
-from ebm.learning.streams import DROPOUT, JITTER, SHUFFLE
+from ebm.learning.streams import DROPOUT, INITIAL_WEIGHTS, SHUFFLE
 from ebm.learning.validation import reading_validation_data
 from ebm.networks.examples import Examples
 from ebm.networks.network import Layer, Network, in_frames, note_usual_values, out_of_frames
@@ -141,7 +141,7 @@ class NetworkTrainer(Trainer):
         self.optimizer, self.regularisation, self.seed = optimizer, regularisation, seed
         self.batch_size = min(whole_number("batch_size", batch_size), self.data.n_rows)
         self.n_updates = 0
-        layers = _started(network.layers, examples, np.random.default_rng(stream(seed, JITTER)))
+        layers = _started(network.layers, examples, np.random.default_rng(stream(seed, INITIAL_WEIGHTS)))
         self.passes = BackPropagation(layers, self.batch_size, device, optimizer, **regularisation)
 
     def default_epochs(self, n_batches: int) -> int:
@@ -164,7 +164,7 @@ class NetworkTrainer(Trainer):
             yield
         self._write_back(f"in epoch {number:,}")
 
-    def settle(self, *, after_interrupt: bool = False) -> None:
+    def synchronise(self, *, after_interrupt: bool = False) -> None:
         """Every whole epoch has been written back already."""
         if after_interrupt:
             self._write_back("in its last epoch")

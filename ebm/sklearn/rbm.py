@@ -137,7 +137,7 @@ class BernoulliRBM(neural_network.BernoulliRBM):
         else:
             trainer.reseed(self.random_state_)
         trainer.learn(X.toarray() if sp.issparse(X) else X, lambda n: np.full(len(n), self.learning_rate))
-        trainer.settle()
+        trainer.synchronise()
         trainer.write_to(self)
         self._trainer = trainer
         return self

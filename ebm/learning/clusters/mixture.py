@@ -18,7 +18,7 @@ FEATURES_PER_NAT = 40
 N_STAGES, STEPS_PER_STAGE = 4, 50
 N_SEARCHES, SEARCH_STEPS = 64, 4
 PRIOR_VARIANCE = 10.0
-"""Wide enough only to settle the directions that the clusters leave open."""
+"""Wide enough only to fix the directions that the clusters leave open."""
 
 
 class Mixture(NamedTuple):
@@ -46,7 +46,7 @@ def closest_machine(mixture: Mixture, code: Array, rng: np.random.Generator) -> 
     """Maximise the likelihood by L-BFGS, at temperatures that fall to 1, looking for stray modes between."""
     from scipy.optimize import minimize
 
-    objective = _Objective(mixture, code)
+    objective = _CodeLikelihood(mixture, code)
     vector = objective.least_squares()
     for temperature in np.geomspace(max(1, mixture.gain.size / FEATURES_PER_NAT), 1, N_STAGES):
         options = {"maxiter": STEPS_PER_STAGE}
@@ -57,7 +57,7 @@ def closest_machine(mixture: Mixture, code: Array, rng: np.random.Generator) -> 
     return Machine(fields[0], fields[1:], hidden_bias, -objective(vector, 1.0)[0])
 
 
-class _Objective:
+class _CodeLikelihood:
     """Minus the log-likelihood, of a vector that holds the parameters in centred and scaled form.
 
     Hidden states begin with a constant 1, so that the first row of `fields` is the visible bias.

@@ -48,7 +48,7 @@ def softmax(row: int, _: int, values: MatrixView, width: int) -> None:
         peak = max(peak, gather(array, at))
     for at in range(first, first + width):
         # The odds of a sigmoid are the exponential, and exact where the sigmoid is below a half.
-        share = sigmoid(gather(array, at) - peak)
+        share = sigmoid(cast(gather(array, at) - peak, float32))
         odds = where(share < NEGLIGIBLE, ZERO, share / (ONE - share))
         store(array, at, odds)
         total += odds
@@ -77,7 +77,7 @@ def through_sigmoid(
 
 
 @inline
-def climb(
+def step_weights(
     row: int,
     j: int,
     like: Value,

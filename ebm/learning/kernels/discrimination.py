@@ -6,7 +6,6 @@ product serves all classes, since their fields differ only by the label's own we
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
 from numpy import float32
@@ -15,6 +14,7 @@ from ebm.kernels.compiler.jit import Value, inline
 from ebm.kernels.compiler.primitives import cast, fill, gather, lane_count, lane_sum, load, store, where
 from ebm.kernels.layout import PADDING, MatrixView, Wiring, entry
 from ebm.kernels.noise import ONE, ZERO, log_ratio, sigmoid
+from ebm.learning.kernels.backpropagation import softmax
 from ebm.learning.kernels.gradients import Batch, RowState
 
 
@@ -59,15 +59,11 @@ def score(at: int, _: int, like: Value, wiring: Wiring, cases: Labelled) -> None
 @inline
 def compare(_: int, case: int, cases: Labelled, share: float) -> None:
     """Turn a case's scores into its errors."""
-    errors, first, truth = cases.errors, case * cases.n_classes, gather(cases.truth, case)
-    best, total = errors[first], ZERO
-    for at in range(first, first + cases.n_classes):
-        best = max(best, errors[at])
-    for at in range(first, first + cases.n_classes):
-        errors[at] = math.exp(errors[at] - best)
-        total += errors[at]
+    errors, truth = cases.errors, gather(cases.truth, case)
+    softmax(case, 0, MatrixView(errors, 0, cases.n_classes, 1), cases.n_classes)
     for k in range(cases.n_classes):
-        errors[first + k] = (cast(k == truth, float32) - errors[first + k] / total) * share * (truth >= 0)
+        at = case * cases.n_classes + k
+        errors[at] = (cast(k == truth, float32) - errors[at]) * share * (truth >= 0)
 
 
 @inline
@@ -93,7 +89,7 @@ def hidden_gradient(
             _add(features, batch.n_states + k, row, own, like)
             total += own
         _add(features, case, row, total, like)
-        # The case's own state has its true class on, whose weights have had their due.
+        # The case's own state has its true class on, and the line above has counted that class already.
         _add(features, batch.n_states + truth, row, nothing - total, like)
         slope += total
     store(rows.slope, row, slope)

@@ -2,7 +2,7 @@
 
 The arithmetic is that of the step-by-step path, so the results are too. The gain is in the
 schedule: each thread owns a range of each layer, with the weights that lead into it, and the
-threads meet only between layers.
+threads wait for each other only between layers.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ if TYPE_CHECKING:
 BAND = 16
 """The gradient is computed, used and forgotten this many rows at a time, while they are in the cache."""
 PART_WORK = 5e5
-"""A step of less work than this per thread loses more in meetings than it gains."""
+"""A step of less work than this per thread costs more in barriers than it saves."""
 NARROWEST_PART = 64
 VISIBLE, HIDDEN = range(2)
 
@@ -157,19 +157,19 @@ def _training_kernel(sampled: Variant, averaged: Variant, itemsize: int) -> Func
                     draw(wiring, free, segments, number, noise)
                 if sweep == k:
                     if side == VISIBLE:
-                        _set_aside(run, first, stop)
+                        _add_chains_to_batch(run, first, stop)
                     else:
                         average(wiring, run.means, segments, number, noise)
                     for row in range(first, stop, PADDING):
                         gradients.tally(0, row, like, batch, learner.rows)
                         gradients.step_biases(0, row, like, wiring, learner, rates[step])
                     if side == HIDDEN:
-                        climb(run, first, stop, rates[step], band, lists)
+                        step_weights(run, first, stop, rates[step], band, lists)
                 team.finish(board)
             team.wait(board, (phase + 1) * n_parts)
 
     @register_jitable
-    def climb(run: FusedRun, first: int, stop: int, rate: float, band: Array, lists: Any) -> None:
+    def step_weights(run: FusedRun, first: int, stop: int, rate: float, band: Array, lists: Any) -> None:
         """Move the weights into some hidden rows, in both of their copies."""
         batch, forward, backward, first_hidden = run.batch, run.forward, run.backward, run.cuts[HIDDEN, 0]
         hidden = MatrixView(batch.features.array, first, batch.features.row_step, 1)
@@ -206,7 +206,7 @@ def _load_row(
 
 
 @register_jitable
-def _set_aside(run: FusedRun, first: int, stop: int) -> None:
+def _add_chains_to_batch(run: FusedRun, first: int, stop: int) -> None:
     """Add the chains' visible rows to the batch, and transpose those rows of it."""
     free, features, transposed = run.free, run.batch.features, run.batch.transposed
     for chain in range(free.n_chains):

@@ -1,6 +1,6 @@
-"""The arithmetic of a training step, for either device: sums over a batch, and the climb.
+"""The arithmetic of a training step, for either device: sums over a batch, and the update.
 
-The climb is taken in centred and scaled coordinates. With z = (x - centre) * gain, the energy is
+The update is taken in centred and scaled coordinates. With z = (x - centre) * gain, the energy is
 ``-b' z - z W' z / 2``, and the optimiser moves b' and W'. Without centring, the part of a weight's
 gradient that only mimics a bias swamps the rest (Melchior, Fischer and Wiskott, 2016).
 """

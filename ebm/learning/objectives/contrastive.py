@@ -117,12 +117,12 @@ class ContrastiveSteps(Steps):
         wanted = (
             getattr(model, "prefers_mean_field", False) if method.mean_field is None else method.mean_field
         )
-        self.blank = None
+        self.mean_field_start = None
         """Where mean field starts for every batch, if the positive phase uses it."""
         if wanted and takes_means and not self.is_direct:
-            self.blank = Chains(plan, batch_size, stream(seed, POSITIVE))
+            self.mean_field_start = Chains(plan, batch_size, stream(seed, POSITIVE))
             lowest = [getattr(group.units, "low", 0) for group in model.groups.values()]
-            self.blank.states = np.take(lowest, model.group_of)
+            self.mean_field_start.states = np.take(lowest, model.group_of)
         self.means = Chains(plan, n_chains, stream(seed, NEGATIVE)) if self.uses_means else self.negative
         visible = np.flatnonzero(~model.hidden)
         self.columns = Units(*(device.upload(device.download(array)[visible]) for array in plan.units))
@@ -167,7 +167,7 @@ class ContrastiveSteps(Steps):
 
     def take(self, rows: Array, rates: Array) -> None:
         size = self.batch_size
-        self._share_out(min(len(rows), size))
+        self._weigh_rows(min(len(rows), size))
         if self.is_persistent and not self.is_started:
             self._start_chains(rows[:size])
         self.is_started = True
@@ -214,7 +214,7 @@ class ContrastiveSteps(Steps):
             self._negative_phase(positive)
             self._step(positive, rate)
 
-    def _share_out(self, n_rows: int) -> None:
+    def _weigh_rows(self, n_rows: int) -> None:
         """A short batch is filled up with rows that count for nothing."""
         n_free = self.negative.n_chains if self.is_persistent else n_rows
         if self._shares[0] != 1 / n_rows:
@@ -225,13 +225,13 @@ class ContrastiveSteps(Steps):
 
     def _positive_phase(self, values: Any, picks: Any, is_complete: bool) -> Chains:
         chains = self.positive if is_complete else self._pinnable()
-        blank = self.blank if is_complete else None
-        if blank:
-            chains.take(blank)
+        mean_field_start = self.mean_field_start if is_complete else None
+        if mean_field_start:
+            chains.take(mean_field_start)
         chains.load(values, self.columns, picks)
         if not (is_complete and self.is_direct):
             betas = np.broadcast_to(1.0, self.method.positive_sweeps)
-            chains.sweep(MEAN if blank else GIBBS, betas, hidden_only=is_complete)
+            chains.sweep(MEAN if mean_field_start else GIBBS, betas, hidden_only=is_complete)
         elif self.has_hidden:
             chains.sweep(MEAN if self.uses_means else GIBBS, ONE_SWEEP, hidden_only=True)
         return chains
@@ -244,7 +244,7 @@ class ContrastiveSteps(Steps):
     def _negative_phase(self, positive: Chains) -> None:
         if not self.is_persistent:
             self.negative.take(positive)
-            if self.uses_means or self.blank:
+            if self.uses_means or self.mean_field_start:
                 self.negative.sweep(GIBBS, ONE_SWEEP, hidden_only=True)
         advance(self.sampler, self.negative, np.broadcast_to(1.0, self.method.k))
         if self.uses_means:

@@ -117,14 +117,14 @@ class DiscriminativeSteps(ContrastiveSteps):
         def score(first: int, stop: int) -> None:
             device.for_vectors(discrimination.score, range(first, stop), 1, wiring, cases)
 
-        def blame(first: int, stop: int) -> None:
+        def differentiate(first: int, stop: int) -> None:
             arguments = wiring, cases, self.batch, rows
             device.for_vectors(discrimination.hidden_gradient, range(first, stop), PADDING, *arguments)
 
         work = SIGMOID_WORK * cases.errors.size * cases.n_hidden
         device.in_parts(score, cases.errors.size, work)
         device.for_each(discrimination.compare, range(1), self.batch_size, cases, self._share)
-        device.in_parts(blame, padded(cases.n_hidden) // PADDING, work)
+        device.in_parts(differentiate, padded(cases.n_hidden) // PADDING, work)
         device.for_each(discrimination.class_gradient, range(1), cases.n_classes, cases, rows)
 
 

@@ -95,8 +95,8 @@ class UpDownTrainer(Trainer):
             link.up.learn(sleep[level], sleep[level + 1], rates, rng)
         return float(np.square(misses).mean(axis=1).sum())
 
-    def settle(self, *, after_interrupt: bool = False) -> None:
-        self.top.settle(after_interrupt=after_interrupt)
+    def synchronise(self, *, after_interrupt: bool = False) -> None:
+        self.top.synchronise(after_interrupt=after_interrupt)
         for link in self.links:
             link.write_back()
 
