@@ -11,8 +11,8 @@ from ebm.inference.symmetry import Symmetry
 from ebm.kernels.chains import Chains
 from ebm.runtime.checks import Array
 
-LOOKS = 32
-"""How often a round looks at the chains."""
+OBSERVATIONS = 32
+"""How often the chains are observed in a round."""
 NEGLIGIBLE = 0.01
 """A discrete feature's variance counts as at least this, so that one rare event is no alarm."""
 ROUNDING = 1e-12
@@ -47,9 +47,9 @@ class ConvergenceMonitor:
         self.symmetry = None if symmetry is None else symmetry.on(self.units)
         self.reference = chains.states_of(range(1))[0, self.units]
         self.direction = np.zeros((len(self.picks), columns.size))
-        self.n_looks = 0
+        self.n_observed = 0
 
-    def look(self) -> None:
+    def observe(self) -> None:
         chains = self.chains
         values = chains.states[self.picks.ravel()][:, self.units]
         if self.symmetry is not None:
@@ -58,22 +58,23 @@ class ConvergenceMonitor:
         x = x.reshape(*self.picks.shape, -1)
         along = np.einsum("rcf,rf->rc", x, self.direction)
         energies = chains.plan.beta * (chains.energies()[self.picks] - chains.plan.offset)
-        look = np.dstack([x, along, energies])
-        if not self.n_looks:
-            self.origin = look[:, :1].copy()
-            self.squares = np.zeros((len(look), look.shape[2]))
-            self.halves = np.zeros((2, *look.shape))
+        observed = np.dstack([x, along, energies])
+        if not self.n_observed:
+            self.origin = observed[:, :1].copy()
+            self.squares = np.zeros((len(observed), observed.shape[2]))
+            self.halves = np.zeros((2, *observed.shape))
         # Sums of differences from a typical value lose no digits to a large mean.
-        look -= self.origin
-        self.squares += np.einsum("rcf,rcf->rf", look, look)
-        self.halves[2 * self.n_looks // LOOKS] += look
-        self.n_looks += 1
+        observed -= self.origin
+        self.squares += np.einsum("rcf,rcf->rf", observed, observed)
+        self.halves[2 * self.n_observed // OBSERVATIONS] += observed
+        self.n_observed += 1
 
     def r_hats(self) -> Array:
-        """Each watched row's worst split R-hat over the last `LOOKS` looks, which are then forgotten."""
-        means, self.n_looks = np.hstack(list(self.halves)) / (LOOKS // 2), 0
-        total = self.squares / (LOOKS // 2 * means.shape[1]) - means.mean(axis=1) ** 2
-        within = np.maximum(total - means.var(axis=1), 0) * LOOKS / (LOOKS - 2)
+        """Each watched row's worst split R-hat over the last `OBSERVATIONS`, which are then forgotten."""
+        means = np.hstack(list(self.halves)) / (OBSERVATIONS // 2)
+        self.n_observed = 0
+        total = self.squares / (OBSERVATIONS // 2 * means.shape[1]) - means.mean(axis=1) ** 2
+        within = np.maximum(total - means.var(axis=1), 0) * OBSERVATIONS / (OBSERVATIONS - 2)
         rounding = (1e-5 * self.origin[:, 0, -1]) ** 2 + ROUNDING
         floor = np.column_stack(
             [
@@ -82,10 +83,10 @@ class ConvergenceMonitor:
                 rounding + NEGLIGIBLE * total[:, -1],
             ]
         )
-        self._turn(means[..., :-2] - means[..., :-2].mean(axis=1, keepdims=True))
+        self._update_direction(means[..., :-2] - means[..., :-2].mean(axis=1, keepdims=True))
         return np.sqrt(((total + floor) / (within + floor)).max(axis=1))
 
-    def _turn(self, deviations: Array) -> None:
+    def _update_direction(self, deviations: Array) -> None:
         """Point along the first principal axis of the chains' means, by power iteration."""
         weights = np.random.default_rng(0).normal(size=deviations.shape[:2])
         for _ in range(8):

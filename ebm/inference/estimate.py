@@ -77,7 +77,7 @@ class Estimate:
         else:
             reverse = "" if self.reverse is None else f", reverse {self.reverse:.3f}"
             text = f"{self.value:.3f} +- {self.stderr:.3f} by AIS{reverse}, ESS {self.ess:.0f}"
-        return text + ", NOT converged" * (self.converged is False)
+        return f"{text}, NOT converged" if self.converged is False else text
 
     def __repr__(self) -> str:
         return f"<{self}>"

@@ -10,10 +10,11 @@ import scipy.sparse as sp
 
 from ebm.graph.convert import biases
 from ebm.graph.factors import Factor
-from ebm.graph.group import Group
+from ebm.graph.layer import UnitLayer
 from ebm.graph.model import Model
 from ebm.graph.stack import accepts_stack
 from ebm.graph.states import as_data
+from ebm.graph.support import hidden_dependence
 from ebm.graph.terms import Block, Couplings, as_slice, row_chunks
 from ebm.graph.units import Binary, Categorical, TwoValued, is_tabular
 from ebm.inference.arguments import require_model
@@ -78,7 +79,7 @@ def reconstruct(
         means = sides.means(sides.visible, downward, sides.hidden_means(rows), rows)
         return sides.visible.decode(means)
 
-    return sides.map(visible_values, data, (sides.visible.n_units,), progress)
+    return sides.map(visible_values, data, (sides.visible.units.size,), progress)
 
 
 def free_energy(
@@ -101,45 +102,14 @@ def free_energy(
     return sides.map(sides.free_energies, data, (), progress)
 
 
-class _Side:
-    """The visible or the hidden units. Its arrays have their columns alone, in the model's order."""
+class _Side(UnitLayer):
+    """The visible or the hidden units."""
 
     def __init__(self, model: Model, hidden: bool) -> None:
-        own = model.hidden == hidden
-        self.has = own[model.unit_of]
-        """Which of the model's features lie on this side."""
-        self.columns, self.place, self.n_units = np.flatnonzero(self.has), self.has.cumsum() - 1, own.sum()
-        self.groups: list[tuple[Group, Any, Any]] = [
-            (group, as_slice((own.cumsum() - 1)[group.indices]), as_slice(self.place[group.columns]))
-            for group in model.groups.values()
-            if group.hidden == hidden
-        ]
-        """Each group, with the columns of its values and of its features."""
+        super().__init__(model, (group for group in model.groups.values() if group.hidden == hidden))
         self.bias = biases(model)[self.columns]
         self.factors = [factor for factor in model.parts(Factor) if self.has[factor.columns].any()]
-        self.is_two_valued = all(isinstance(group.units, TwoValued) for group, _, _ in self.groups)
-
-    def features(self, values: Array) -> Array:
-        if self.columns.size == self.n_units:
-            return values
-        x = np.empty((len(values), self.columns.size))
-        for group, units, columns in self.groups:
-            x[:, columns] = group.units.features(values[:, units])
-        return x
-
-    def decode(self, x: Array) -> Array:
-        if self.columns.size == self.n_units:
-            return x
-        values = np.empty((len(x), self.n_units))
-        for group, units, columns in self.groups:
-            values[:, units] = group.units.decode(x[:, columns])
-        return values
-
-    def means(self, fields: Array) -> Array:
-        means = np.empty_like(fields)
-        for group, _, columns in self.groups:
-            means[:, columns] = group.units.mean(fields[:, columns])
-        return means
+        self.is_two_valued = all(isinstance(member.group.units, TwoValued) for member in self.members)
 
 
 class _Sides:
@@ -150,7 +120,11 @@ class _Sides:
         self.model, self.device = model, device
         self.dtype = dtype or (np.float64 if model.state_dtype == np.float64 else np.float32)
         self.visible, self.hidden = _Side(model, hidden=False), _Side(model, hidden=True)
-        self._require_independence()
+        if cause := hidden_dependence(model):
+            raise ValueError(
+                f"The hidden units must be independent given the visible ones, but {cause}. "
+                "Use ebm.marginals(model, clamp=data) or ebm.log_likelihood instead."
+            )
         couplings, shape = model.parts(Couplings), (self.visible.columns.size, self.hidden.columns.size)
         across = [part for part in couplings if self._joins_sides(part)]
         self.weights: Array | None = None
@@ -162,18 +136,8 @@ class _Sides:
         self.other_couplings = couplings
         self.upward = self.projection(self.hidden)
 
-    def _require_independence(self) -> None:
-        hidden = self.hidden.has
-        for part in self.model.parts(Couplings):
-            first, second = hidden[part.first], hidden[part.second]
-            if part.n_pairs and (first[0] & second[0] if isinstance(part, Block) else first & second).any():
-                raise _dependence("hidden units are joined to each other")
-        for factor in self.hidden.factors:
-            if (hidden[factor.columns].sum(axis=1) > 1).any():
-                raise _dependence(f"{factor!r} has several hidden units in one scope")
-
     def require_hidden_units(self, verb: str) -> None:
-        if not self.hidden.n_units:
+        if not self.hidden.units.size:
             raise ValueError(f"{verb} needs hidden units, and the model has none")
 
     def _joins_sides(self, part: Couplings) -> bool:
@@ -198,7 +162,7 @@ class _Sides:
         if self.weights is None:
             return None
         low = np.zeros(side.columns.size)
-        for group, _, columns in side.groups:
+        for group, _, columns in side.members:
             low[columns] = getattr(group.units, "low", 0)
         weights = self.weights if side is self.hidden else self.weights.T
         return Projection(self.device, weights, side.bias, self.dtype, low)
@@ -224,7 +188,7 @@ class _Sides:
             matrix = matrix.copy()
             matrix.sum_duplicates()
         _require_complete(matrix.data)
-        is_binary = all(isinstance(group.units, Binary) for group, _, _ in self.visible.groups)
+        is_binary = all(isinstance(group.units, Binary) for group, _, _ in self.visible.members)
         is_fine = is_binary and probabilities and ((matrix.data >= 0) & (matrix.data <= 1)).all()
         as_data(self.model, matrix[:1], probabilities=probabilities)
         for some in () if is_fine else row_chunks(*matrix.shape):
@@ -266,12 +230,12 @@ class _Sides:
     def free_energies(self, rows: Array) -> Array:
         rows = rows.astype(np.float64, order="C")
         v, energies = self.visible.features(rows), np.full(len(rows), self.model.offset)
-        for group, units, _ in self.visible.groups:
+        for group, units, _ in self.visible.members:
             if not is_tabular(group.units) and group.variance is None:
                 energies += group.units.energy(rows[:, units]).sum(axis=1)
         if self.upward is None or self.visible.factors or not self._is_plain(self.hidden):
             return energies + self._by_one_state(v, self._fields(self.hidden, self.upward, v, rows))
-        for group, _, columns in self.visible.groups:
+        for group, _, columns in self.visible.members:
             if group.variance is not None:
                 energies += group.units.energy(v[:, columns]).sum(axis=1)
         return energies - np.einsum("ri,i->r", v, self.visible.bias) - self.upward.log_normalisers(v)
@@ -279,7 +243,7 @@ class _Sides:
     def _by_one_state(self, v: Array, fields: Array) -> Array:
         """``F(v) = E(v, h) + log p(h | v)`` for any h. A likely one is never forbidden."""
         h, log_p = np.zeros_like(fields), np.zeros(len(v))
-        for group, _, columns in self.hidden.groups:
+        for group, _, columns in self.hidden.members:
             units, field = group.units, fields[:, columns]
             if isinstance(units, Categorical):
                 h[:, columns] = units.features(units.decode(field))
@@ -295,10 +259,3 @@ class _Sides:
 def _require_complete(values: Array) -> None:
     if np.isnan(values.min(initial=0)):
         raise ValueError("data has missing values (NaN); fill them with ebm.impute, or use ebm.marginals")
-
-
-def _dependence(cause: str) -> ValueError:
-    return ValueError(
-        f"The hidden units must be independent given the visible ones, but {cause}. "
-        "Use ebm.marginals(model, clamp=data) or ebm.log_likelihood instead."
-    )

@@ -56,8 +56,8 @@ def log_likelihood(
     """
     require_model(model)
     rows, held = as_data(model, data), np.atleast_2d(as_clamp(model, rows_like(clamp, data)))
-    place = open_device(device, n_threads, executor)
-    sums = Sums(model, beta, method, n_sweeps, n_chains, time_limit, seed, place, progress)
+    hardware = open_device(device, n_threads, executor)
+    sums = Sums(model, beta, method, n_sweeps, n_chains, time_limit, seed, hardware, progress)
     require_distribution(model, held, sums.beta)
     if clamp is not None:
         rows = _with_clamp(model, rows, held)

@@ -104,7 +104,7 @@ def feature_scales(model: Model, beta: float) -> Array:
     return scales
 
 
-class _Rows(NamedTuple):
+class _AscentState(NamedTuple):
     """The ascent's arrays. All have a row per feature and a column per start and clamp."""
 
     means: Array
@@ -115,8 +115,8 @@ class _Rows(NamedTuple):
     external: Array
     """The fields of the biases and of the clamped units."""
 
-    def select(self, columns: Array) -> _Rows:
-        return _Rows(*(array.take(columns, axis=1) for array in self))
+    def select(self, columns: Array) -> _AscentState:
+        return _AscentState(*(array.take(columns, axis=1) for array in self))
 
 
 class MeanFieldAscent:
@@ -135,8 +135,8 @@ class MeanFieldAscent:
         require_normalisable(model, free)
         self.weights = coupling_matrix(model, free[model.unit_of])
         colours = np.where(free, colour_units(model)[0], -1)
-        self.patches = [
-            _Patch(self, group, np.flatnonzero(colours[group.indices] == colour))
+        self.classes = [
+            _ColourClass(self, group, np.flatnonzero(colours[group.indices] == colour))
             for group in model.groups.values()
             for colour in np.unique(colours[group.indices][free[group.indices]])
         ]
@@ -150,11 +150,11 @@ class MeanFieldAscent:
         held, pull, energy = snapshot.partial(clamps)
         free = np.isnan(clamps)[:, snapshot.model.unit_of]
         by_start = means * free, held, free, pull + snapshot.bias
-        rows = _Rows(*(np.ascontiguousarray(array.T) for array in by_start))
+        rows = _AscentState(*(np.ascontiguousarray(array.T) for array in by_start))
         active, moving, limits = np.arange(len(clamps)), rows, tolerance * self.scales[:, None]
         for _ in range(max_sweeps):
             before = moving.means.copy()
-            for patch in self.patches:
+            for patch in self.classes:
                 patch.update(moving, beta)
             unsettled = np.flatnonzero((np.abs(moving.means - before) > limits).any(axis=0))
             if unsettled.size < active.size:
@@ -165,14 +165,14 @@ class MeanFieldAscent:
         rows.means[:, active] = moving.means
         # One more sweep supplies the fields behind the means.
         fields, entropy = np.zeros(free.shape), np.zeros(len(clamps))
-        for patch in self.patches:
+        for patch in self.classes:
             fields[:, patch.columns] = field = patch.update(rows, beta)
             entropy += patch.entropy(field, rows)
         bounds = entropy + snapshot.log_weight(self._mean_energy(rows, energy))
         converged = ~np.isin(np.arange(len(clamps)), active)
         return Grown((rows.means + rows.held).T, fields * free, bounds, converged)
 
-    def _mean_energy(self, rows: _Rows, held_energy: Array) -> Array:
+    def _mean_energy(self, rows: _AscentState, held_energy: Array) -> Array:
         """All of it but the free units' own."""
         energy = held_energy + self.snapshot.model.offset
         energy -= (rows.means * (rows.external + 0.5 * (self.weights @ rows.means))).sum(axis=0)
@@ -182,7 +182,7 @@ class MeanFieldAscent:
         return energy
 
 
-class _Patch:
+class _ColourClass:
     """Units of one group that share no term, so that they can be updated at once."""
 
     def __init__(self, ascent: MeanFieldAscent, group: Group, positions: Array) -> None:
@@ -204,7 +204,7 @@ class _Patch:
                     owners = sp.eye_array(positions.size, format="csr")[:, units[own]]
                     self.links.append((factor, position, factor.columns[own], owners))
 
-    def update(self, rows: _Rows, beta: float) -> Array:
+    def update(self, rows: _AscentState, beta: float) -> Array:
         """Give the units their best means, and return the fields (n_rows, n_features) behind those."""
         field = beta * (rows.external[self.columns] + self.weights @ rows.means)
         if self.links:
@@ -212,13 +212,13 @@ class _Patch:
         rows.means[self.columns] = self.kind.mean(field.T, beta).T * rows.free[self.columns]
         return field.T
 
-    def entropy(self, field: Array, rows: _Rows) -> Array:
+    def entropy(self, field: Array, rows: _AscentState) -> Array:
         """The entropy of the free units, less beta times their own expected energy."""
         normalisers = self.kind.log_normaliser(field, self.beta).T
         total = normalisers.sum(axis=0, where=rows.free[self.first_columns])
         return total - (field.T * rows.means[self.columns]).sum(axis=0)
 
-    def _with_factors(self, field: Array, rows: _Rows, beta: float) -> Array:
+    def _with_factors(self, field: Array, rows: _AscentState, beta: float) -> Array:
         totals = np.zeros((self.first_columns.size, 2, len(self.kind.values or ()), field.shape[1]))
         for factor, position, scopes, owners in self.links:
             expected = _expected_table(factor, scopes, rows, position)
@@ -233,7 +233,7 @@ class _Patch:
         return np.maximum(scores - scores.max(axis=1, keepdims=True), -CERTAIN).reshape(field.shape)
 
 
-def _expected_table(factor: Tabular, scopes: Array, rows: _Rows, kept: int | None = None) -> Array:
+def _expected_table(factor: Tabular, scopes: Array, rows: _AscentState, kept: int | None = None) -> Array:
     """A factor's mean finite energy and its chance of being infinite: (n_scopes, 2, n_rows).
 
     With a position `kept`, they are given each value there: (n_scopes, 2, n_values, n_rows).

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ebm.graph.terms import Couplings
-from ebm.inference.agreement import LOOKS, ConvergenceMonitor
+from ebm.inference.agreement import OBSERVATIONS, ConvergenceMonitor
 from ebm.inference.ais.batches import distinct_rows, surveyed, time_for_one
-from ebm.inference.ais.run import Setup
+from ebm.inference.ais.run import AnnealingSetup
 from ebm.inference.forbidden import require_allowed, require_open_ways
 from ebm.inference.modes.search import ModeSearch
 from ebm.inference.modes.starts import nearest_states
@@ -21,6 +21,7 @@ from ebm.kernels.chains import Chains
 from ebm.runtime.checks import Array
 from ebm.runtime.clock import Stopwatch
 from ebm.runtime.pacing import Pacer
+from ebm.runtime.progress import Report
 from ebm.runtime.seeds import stream
 from ebm.samplers.clusters import PottsForm, SwendsenWang
 from ebm.samplers.local import Gibbs
@@ -32,17 +33,17 @@ FEWEST_CHAINS = 8
 AGREED = 1.1
 """Chains agree once every R-hat is below this. They have then run ten times as long as they remember."""
 APART, STUCK = 1.3, 2.0
-"""Chance alone gives no row of a batch the first R-hat. Above the second, chains may never meet."""
+"""No row of a batch reaches an R-hat of APART by chance. Above STUCK, chains may never meet."""
 FIRST_SPACING, MAX_SPACING = 2, 1 << 12
 BEFORE_CLUSTERS, BEFORE_WEIGHING = 16, 64
-"""The spacings past which Gibbs is the slower way, where clusters can move and where modes are known."""
+"""Gibbs gives way to cluster moves at the first spacing, and to weighing known modes at the second."""
 GIBBS_SHARE, WEIGHING_SHARE = 0.6, 0.6
 """Of the time that is left."""
 MAX_CLUSTER_DEGREE = 16
 WEIGHING_CHAINS, WEIGHING_TOLERANCE, MOST_PARTICLES = 128, 0.04, 2048
 RESAMPLED_THIN = 16
-RENEWALS = 2
-"""Cold replicas that only trade places look like agreement, so each must have melted this often."""
+ROUND_TRIPS = 2
+"""Cold replicas that only trade places look like agreement, so each must cross the ladder this often."""
 DRAWING_EFFORT, FREE_WORK = 2, 3e10
 """Thinning may take this many times the sweeps of the burn-in, or this many multiplications if more."""
 CALL_WORK = 2e6
@@ -58,8 +59,8 @@ class MixingError(RuntimeError):
 
 
 @dataclass(frozen=True)
-class Mixed:
-    """Chains after a round of `LOOKS` looks, `spacing` sweeps apart."""
+class BurntIn:
+    """Chains after a round of `OBSERVATIONS`, which were `spacing` sweeps apart."""
 
     chains: Chains
     sampler: Sampler
@@ -77,14 +78,14 @@ class Mixed:
         """The sweeps that a chain takes to forget its state, if that many are affordable for each draw."""
         if self.particles and self.r_hat >= AGREED:
             return RESAMPLED_THIN
-        forgetting = self.spacing * np.clip((self.r_hat**2 - 1) * LOOKS / 2, 1, LOOKS)
+        forgetting = self.spacing * np.clip((self.r_hat**2 - 1) * OBSERVATIONS / 2, 1, OBSERVATIONS)
         work = self.chains.work
         if isinstance(self.sampler, ParallelTempering):
             work = 2 * self.chains.memory["replicas"].work + CALL_WORK
         elif isinstance(self.sampler, SwendsenWang):
             work = CLUSTER_WORK * work + CALL_WORK
         effort = DRAWING_EFFORT if self.agreed else 0.25
-        affordable = max(effort * 2 * self.spacing * LOOKS, FREE_WORK / work) / n_draws
+        affordable = max(effort * 2 * self.spacing * OBSERVATIONS, FREE_WORK / work) / n_draws
         return math.ceil(min(forgetting, affordable))
 
 
@@ -95,11 +96,11 @@ class BurnIn:
     rows: Array
     beta: float
     symmetry: Symmetry | None
-    fewer_chains: Callable[[], Chains]
-    """Makes the chains for a sampler whose steps are dear."""
+    costly_chains: Callable[[], Chains]
+    """Makes the chains for a sampler whose steps are costly."""
     n_samples: int
     seconds: float
-    report: Callable[..., None]
+    report: Report
     watch: Stopwatch = field(default_factory=Stopwatch)
     multimodal: list[int] = field(default_factory=list)
     """The rows in which the search found several modes."""
@@ -110,30 +111,35 @@ class BurnIn:
     def seconds_left(self) -> float:
         return self.seconds - self.watch.seconds
 
-    def run(self, chains: Chains) -> Mixed:
+    def run(self, chains: Chains) -> BurntIn:
         """The first way that succeeds, or else the chains that disagree."""
-        self._disperse(chains)
+        self._start_at_modes(chains)
         most = BEFORE_WEIGHING if self.multimodal else MAX_SPACING
         has_clusters = _suits_clusters(chains)
-        mixed = self._doubled(chains, Gibbs(), FIRST_SPACING, BEFORE_CLUSTERS if has_clusters else most)
-        if has_clusters and not mixed.agreed:
-            fewer = self.fewer_chains()
+        outcome = self._double_until_agreed(
+            chains, Gibbs(), FIRST_SPACING, BEFORE_CLUSTERS if has_clusters else most
+        )
+        if has_clusters and not outcome.agreed:
+            fewer = self.costly_chains()
             per_row = fewer.n_chains // len(self.rows)
             fewer.take(chains, np.arange(chains.n_chains).reshape(len(self.rows), -1)[:, :per_row].ravel())
-            mixed = self._doubled(fewer, SwendsenWang(), 1, most)
-        if mixed.agreed:
-            return mixed
-        require_allowed(mixed.chains, mixed.chains.states)
-        if most <= mixed.spacing < MAX_SPACING:
+            outcome = self._double_until_agreed(fewer, SwendsenWang(), 1, most)
+        if outcome.agreed:
+            return outcome
+        require_allowed(outcome.chains, outcome.chains.states)
+        if most <= outcome.spacing < MAX_SPACING:
             # The chains are still drawing closer, so only a quick weighing is better than to wait.
-            if weighed := self._weighed(chains, mixed, quickly=True):
+            if weighed := self._weigh_modes(chains, outcome, quickly=True):
                 return weighed
-            mixed = self._doubled(mixed.chains, mixed.sampler, mixed.spacing, MAX_SPACING)
-            if mixed.agreed:
-                return mixed
-        return self._weighed(chains, mixed) or (self._tempered() if self.may_temper else None) or mixed
+            outcome = self._double_until_agreed(outcome.chains, outcome.sampler, outcome.spacing, MAX_SPACING)
+            if outcome.agreed:
+                return outcome
+        settled = self._weigh_modes(chains, outcome)
+        if settled is None and self.may_temper:
+            settled = self._temper()
+        return settled or outcome
 
-    def _disperse(self, chains: Chains) -> None:
+    def _start_at_modes(self, chains: Chains) -> None:
         """Start up to three chains in four at the modes that a search finds, and the rest at random."""
         model, seed = chains.model, stream(chains.seed, SEARCH)
         states = chains.states.reshape(len(self.rows), -1, model.n_units)
@@ -145,28 +151,28 @@ class BurnIn:
                 self.multimodal.append(row)
         chains.states = states.reshape(chains.n_chains, -1)
 
-    def _doubled(self, chains: Chains, sampler: Sampler, spacing: int, most: int) -> Mixed:
+    def _double_until_agreed(self, chains: Chains, sampler: Sampler, spacing: int, most: int) -> BurntIn:
         """Double the run until the chains agree, or show no sign that they will."""
         seconds, watch, history = GIBBS_SHARE * self.seconds_left, Stopwatch(), []
-        for mixed in self._rounds(chains, sampler, spacing):
+        for outcome in self._rounds(chains, sampler, spacing):
             require_open_ways(chains, sampler)
-            history.append(mixed.r_hat)
+            history.append(outcome.r_hat)
             is_stuck = len(history) > 3 and min(history[-2:]) > max(STUCK, 0.9 * history[-4])
-            is_rest_ready = len(history) > 2 and mixed.r_hat < AGREED
+            is_rest_ready = len(history) > 2 and outcome.r_hat < AGREED
             if (
-                mixed.agreed
+                outcome.agreed
                 or is_stuck
                 or is_rest_ready
-                or mixed.spacing >= most
+                or outcome.spacing >= most
                 or 2 * watch.seconds > seconds
             ):
                 break
-        return mixed
+        return outcome
 
-    def _weighed(self, chains: Chains, mixed: Mixed, quickly: bool = False) -> Mixed | None:
+    def _weigh_modes(self, chains: Chains, outcome: BurntIn, quickly: bool = False) -> BurntIn | None:
         """With particles for each row whose chains disagree, if AIS converges for all of those."""
         particles: dict[int, Particles] = {}
-        rows = mixed.apart if mixed.r_hat < AGREED else np.arange(len(self.rows))
+        rows = outcome.apart if outcome.r_hat < AGREED else np.arange(len(self.rows))
         model, device, kinds = chains.model, chains.plan.device, distinct_rows(self.rows, rows)
         spare = (1 - WEIGHING_SHARE) * self.seconds_left
         for number, same in enumerate(kinds):
@@ -176,18 +182,18 @@ class BurnIn:
                 return None
             seed, row = stream(chains.seed, WEIGHING, number), self.rows[same[:1]]
             annealer = surveyed(
-                Setup(model, device, row, WEIGHING_CHAINS, self.beta, seed, self.report, seconds)
+                AnnealingSetup(model, device, row, WEIGHING_CHAINS, self.beta, seed, self.report, seconds)
             )
             wanted = min(self.n_samples * same.size, MOST_PARTICLES)
             if annealer.is_hopeless(quickly) or not annealer.adaptive(WEIGHING_TOLERANCE, wanted).converged:
                 self.may_temper = not annealer.plain_misses()
                 return None
             particles |= dict.fromkeys(same.tolist(), Particles(annealer.strata()))
-        own = mixed if mixed.r_hat < AGREED else replace(mixed, chains=chains, sampler=Gibbs())
+        own = outcome if outcome.r_hat < AGREED else replace(outcome, chains=chains, sampler=Gibbs())
         return replace(own, agreed=True, particles=particles)
 
-    def _tempered(self) -> Mixed | None:
-        chains, seconds = self.fewer_chains(), self.seconds_left
+    def _temper(self) -> BurntIn | None:
+        chains, seconds = self.costly_chains(), self.seconds_left
         watch, sampler = Stopwatch(), ParallelTempering()
         ladder, betas = Ladder(sampler, chains), np.full(chains.n_chains, self.beta)
         for done in range(WARM_UP):
@@ -195,39 +201,40 @@ class BurnIn:
             ladder.step(betas)
             self.report(done / WARM_UP, f"tuning a ladder of {ladder.n_rungs} temperatures")
             # At best, a round trip takes two swaps per rung, times the refusals along the way.
-            fewest_steps = RENEWALS * ladder.n_rungs**2
+            fewest_steps = ROUND_TRIPS * ladder.n_rungs**2
             pace = min(watch.seconds - began, watch.seconds / (done + 1))
             if watch.seconds + fewest_steps * pace > seconds:
                 return None
-        for mixed in self._rounds(chains, sampler, WARM_UP // LOOKS // 2):
-            if mixed.agreed and ladder.renewals >= RENEWALS:
-                return mixed
+        for outcome in self._rounds(chains, sampler, WARM_UP // OBSERVATIONS // 2):
+            if outcome.agreed and ladder.renewals >= ROUND_TRIPS:
+                return outcome
             if 2 * watch.seconds > seconds:
                 break
         return None
 
-    def _rounds(self, chains: Chains, sampler: Sampler, spacing: int) -> Iterator[Mixed]:
+    def _rounds(self, chains: Chains, sampler: Sampler, spacing: int) -> Iterator[BurntIn]:
         """Ever longer rounds. The first only shows where to look, and is not reported."""
         pacer, first = Pacer(chains.plan.device, chains.work), spacing
-        watch = ConvergenceMonitor(chains, len(self.rows), self.multimodal, self.symmetry)
+        monitor = ConvergenceMonitor(chains, len(self.rows), self.multimodal, self.symmetry)
         while True:
-            for look in range(LOOKS):
+            for number in range(OBSERVATIONS):
                 for steps in pacer.steps(spacing):
                     advance(sampler, chains, np.broadcast_to(self.beta, steps.stop - steps.start))
-                watch.look()
+                monitor.observe()
                 self.report(
-                    (look + 1) / LOOKS, f"burn-in, {type(sampler).__name__}, {spacing * LOOKS:,} sweeps"
+                    (number + 1) / OBSERVATIONS,
+                    f"burn-in, {type(sampler).__name__}, {spacing * OBSERVATIONS:,} sweeps",
                 )
-            r_hats = watch.r_hats()
+            r_hats = monitor.r_hats()
             is_apart = r_hats >= APART
             # A row with one mode is only slow, and stands for the rows that are not watched.
-            counts = ~(is_apart & np.isin(watch.rows, self.multimodal))
+            counts = ~(is_apart & np.isin(monitor.rows, self.multimodal))
             # Over many rows, chance alone makes a few look bad.
             r_hat = float(np.quantile(r_hats[counts] if counts.any() else r_hats, 0.9))
             if spacing > first:
                 agreed = r_hat < AGREED and not is_apart.any()
-                yield Mixed(
-                    chains, sampler, spacing, r_hat, float(r_hats.max()), watch.rows[is_apart], agreed
+                yield BurntIn(
+                    chains, sampler, spacing, r_hat, float(r_hats.max()), monitor.rows[is_apart], agreed
                 )
             spacing *= 2
 

@@ -15,7 +15,7 @@ from ebm.graph.states import as_clamp
 from ebm.graph.terms import Couplings
 from ebm.inference import centring, exact
 from ebm.inference.ais.batches import anneal
-from ebm.inference.ais.run import Setup
+from ebm.inference.ais.run import AnnealingSetup
 from ebm.inference.ais.stratum import TRUSTED_SWEEPS
 from ebm.inference.arguments import require_distribution, require_model
 from ebm.inference.estimate import ConvergenceWarning, Estimate
@@ -71,8 +71,8 @@ def log_partition(
     3.1
     """
     require_model(model)
-    held, place = as_clamp(model, clamp), open_device(device, n_threads, executor)
-    sums = Sums(model, beta, method, n_sweeps, n_chains, time_limit, seed, place, progress)
+    held, hardware = as_clamp(model, clamp), open_device(device, n_threads, executor)
+    sums = Sums(model, beta, method, n_sweeps, n_chains, time_limit, seed, hardware, progress)
     estimate = sums.log_partition(np.atleast_2d(held))
     estimate = estimate if held.ndim == 2 else first_row(estimate)
     warn_if_unsettled(estimate)
@@ -143,7 +143,7 @@ class Sums:
         n_chains, seed = self._chains_for(rows), stream(self.seed, number)
         seconds = math.inf if self.n_sweeps else time_share * (self.time_limit - self.watch.seconds)
         with progress_bar("Annealing", self.progress) as report:
-            setup = Setup(self.model, self.device, rows, n_chains, self.beta, seed, report, seconds)
+            setup = AnnealingSetup(self.model, self.device, rows, n_chains, self.beta, seed, report, seconds)
             return anneal(setup, self.n_sweeps, tolerance, examples)
 
     def _chains_for(self, rows: Array) -> int:

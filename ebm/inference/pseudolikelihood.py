@@ -11,6 +11,7 @@ from ebm.graph.factors import Factor
 from ebm.graph.group import Group
 from ebm.graph.model import Model
 from ebm.graph.states import as_data, with_hidden
+from ebm.graph.support import hidden_dependence
 from ebm.graph.terms import Block, Couplings, as_slice, row_chunks
 from ebm.graph.units import Categorical, TwoValued
 from ebm.inference import centring
@@ -59,12 +60,12 @@ def _mean_over_rows(snapshot: Snapshot, data: Any, tally: Tally | None) -> float
     if rows.dtype.kind == "f" and np.isnan(rows).any():
         raise ValueError("Pseudo-likelihood needs complete rows, but data has NaN; drop or impute those rows")
     _require_closed_conditionals(snapshot)
-    links = _Links(snapshot) if model.hidden.any() else None
+    links = _HiddenWeights(snapshot) if model.hidden.any() else None
     # A quarter of the usual chunk, since several arrays of scores are alive at once.
     entries_per_row = 4 * (model.n_features + sum(factor.columns.size for factor in snapshot.factors))
     total = 0.0
     for some in row_chunks(len(rows), entries_per_row):
-        batch = _Batch(snapshot, with_hidden(model, rows[some]), links, tally, 1 / len(rows))
+        batch = _RowBatch(snapshot, with_hidden(model, rows[some]), links, tally, 1 / len(rows))
         total += sum(batch.add_group(group) for group in model.groups.values() if not group.hidden)
         if tally is not None:
             tally.add_shifts(batch.x, batch.shifts)
@@ -77,23 +78,21 @@ def _require_closed_conditionals(snapshot: Snapshot) -> None:
     continuous = np.array([g.units.values is None for g in model.groups.values()])[
         model.group_of[model.unit_of]
     ]
+    if cause := hidden_dependence(model):
+        raise ValueError(f"Pseudo-likelihood has no closed form: {cause}")
     for part in snapshot.parts:
         if isinstance(part, Factor) and (hidden | continuous)[part.columns].any():
             raise ValueError(f"Pseudo-likelihood has no closed form: {part!r} has hidden or continuous units")
         if isinstance(part, Couplings) and part.n_pairs:
             # A block's side lies within one group, so one feature speaks for it.
             a, b = (ends[:1] if isinstance(part, Block) else ends for ends in (part.first, part.second))
-            if (hidden[a] & hidden[b]).any():
-                raise ValueError(
-                    "Pseudo-likelihood cannot sum out hidden units that are joined to each other"
-                )
             if ((hidden[a] & continuous[b]) | (continuous[a] & hidden[b])).any():
                 raise ValueError(
                     "Pseudo-likelihood has no closed form for a continuous visible unit joined to hidden ones"
                 )
 
 
-class _Links:
+class _HiddenWeights:
     """The weights from every visible feature to the hidden ones."""
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -112,11 +111,16 @@ class _Links:
         return independent_forms(self.snapshot, self.hidden, pull)
 
 
-class _Batch:
+class _RowBatch:
     """Some rows, each of which counts for `share` of the gradient."""
 
     def __init__(
-        self, snapshot: Snapshot, states: Array, links: _Links | None, tally: Tally | None, share: float
+        self,
+        snapshot: Snapshot,
+        states: Array,
+        links: _HiddenWeights | None,
+        tally: Tally | None,
+        share: float,
     ) -> None:
         self.snapshot, self.states, self.links, self.tally, self.share = snapshot, states, links, tally, share
         self.x, self.fields, _ = snapshot.partial(states)
@@ -201,7 +205,7 @@ class _Batch:
 class _Moves:
     """The hidden units summed out after each of some moves, which add `levels` to `columns` of x."""
 
-    def __init__(self, links: _Links, fields: Array, columns: Array, levels: Array) -> None:
+    def __init__(self, links: _HiddenWeights, fields: Array, columns: Array, levels: Array) -> None:
         self.columns, self.levels = columns, levels
         self.forms = [
             (form, fields[:, form.columns], np.ones((len(fields), form.units.size), dtype=bool))
@@ -223,7 +227,7 @@ class _Moves:
 class _Flips(_Moves):
     """Many two-valued units at once. The moves are: each one up, each one down, and none."""
 
-    def __init__(self, batch: _Batch, links: _Links, group: Group, positions: slice) -> None:
+    def __init__(self, batch: _RowBatch, links: _HiddenWeights, group: Group, positions: slice) -> None:
         low, high = group.units.values or ()
         columns = group.columns[positions]
         self.positions, self.is_high = positions, batch.x[:, columns] == high
@@ -244,7 +248,7 @@ class _Flips(_Moves):
 class _Choices(_Moves):
     """One unit of any type. It is taken out of the row, and the moves put back each of its values."""
 
-    def __init__(self, batch: _Batch, links: _Links, group: Group, position: int) -> None:
+    def __init__(self, batch: _RowBatch, links: _HiddenWeights, group: Group, position: int) -> None:
         self.position, self.own = position, group.columns.reshape(len(group), -1)[position]
         self.hidden, self.x = links.columns, batch.x[:, self.own]
         fields = batch.fields.copy()

@@ -159,5 +159,5 @@ class Samples(Displayed):
     def __repr__(self) -> str:
         size = " x ".join(f"{length:,}" for length in self.states.shape[:-1])
         source = "exact" if self.sampler == "exact" else f"from {self.n_chains} chains of {self.sampler}"
-        doubt = ", NOT converged" * (self.converged is False)
+        doubt = ", NOT converged" if self.converged is False else ""
         return f"<{size} samples of {self.model.n_units:,} units, {source}{doubt}>"

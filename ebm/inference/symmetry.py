@@ -12,7 +12,7 @@ from ebm.graph.model import Model
 from ebm.graph.support import coupling_matrix
 from ebm.graph.terms import Couplings
 from ebm.runtime.checks import Array
-from ebm.samplers.clusters import Colours
+from ebm.samplers.clusters import PottsValues
 
 ROUNDING = 1e-13
 """Relative to the terms that cancel, as they do in the 0/1 form of spins without a field."""
@@ -24,11 +24,11 @@ class Symmetry(NamedTuple):
     Chains then need only agree up to a permutation, and each draw gets a random one.
     """
 
-    colours: Colours
+    colours: PottsValues
 
     @classmethod
     def of(cls, model: Model, clamp: Array) -> Symmetry | None:
-        colours = Colours.of(model)
+        colours = PottsValues.of(model)
         if colours is None or model.parts(CompiledFunction) or not np.isnan(clamp).all():
             return None
         # A swap and a cycle generate all permutations.

@@ -17,7 +17,7 @@ from ebm.learning.optimizers import Schedule, as_schedule
 from ebm.learning.validation import EarlyStopping, Validator
 from ebm.runtime.checks import Array, non_negative, whole_number
 from ebm.runtime.clock import Stopwatch
-from ebm.runtime.progress import progress_bar
+from ebm.runtime.progress import Report, progress_bar
 from ebm.runtime.seeds import resolve_seed
 
 Rates: TypeAlias = Callable[[Array], Array]
@@ -168,7 +168,7 @@ class TrainingLoop:
         done = updates / self.n_updates if self.trainer.data.is_repeatable else np.zeros(len(updates))
         return self.rate * self.schedule(np.minimum(done, 1))
 
-    def _epoch(self, number: int, earlier_seconds: float, report: Callable[..., None]) -> Any:
+    def _epoch(self, number: int, earlier_seconds: float, report: Report) -> Any:
         trainer = self.trainer
         for _ in trainer.epoch(number, self._rate_at):
             report(trainer.n_updates / self.n_updates, f"epoch {number:,} of {self.epochs:,}")

@@ -6,14 +6,17 @@ import contextlib
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 QUIET_SECONDS = 0.5
 
+Report: TypeAlias = Callable[..., None]
+"""Called as ``report(fraction_done, note="")``."""
+
 
 @contextlib.contextmanager
-def progress_bar(description: str, show: bool | None) -> Iterator[Callable[..., None]]:
-    """Yield ``report(fraction_done, note="")``. By default only a slow run on a terminal shows a bar."""
+def progress_bar(description: str, show: bool | None) -> Iterator[Report]:
+    """By default only a slow run on a terminal shows a bar."""
     wanted = (sys.stderr is not None and sys.stderr.isatty()) if show is None else show
     due = time.monotonic() + (0 if show else QUIET_SECONDS)
     with contextlib.ExitStack() as stack:

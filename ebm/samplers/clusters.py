@@ -23,7 +23,7 @@ FROZEN = 1e200
 """Stands for an infinite beta, which would turn a cost of zero into NaN."""
 
 
-class Colours(NamedTuple):
+class PottsValues(NamedTuple):
     """Numbers the values of a model whose units all have the same number of them."""
 
     size: int
@@ -31,7 +31,7 @@ class Colours(NamedTuple):
     """Each unit's value with the number 0."""
 
     @classmethod
-    def of(cls, model: Model) -> Colours | None:
+    def of(cls, model: Model) -> PottsValues | None:
         """None unless all units are two-valued, or all are the same `Categorical`."""
         kinds = [group.units for group in model.groups.values()]
         if lows := [units.low for units in kinds if isinstance(units, TwoValued)]:
@@ -50,7 +50,7 @@ class Colours(NamedTuple):
 class PottsForm(NamedTuple):
     """An energy that falls by an edge's weight where its ends agree, and by the field of each colour."""
 
-    colours: Colours
+    colours: PottsValues
     first: Array
     """Ascending."""
     second: Array
@@ -60,7 +60,7 @@ class PottsForm(NamedTuple):
 
     @classmethod
     def of(cls, model: Model) -> PottsForm | None:
-        if (colours := Colours.of(model)) is None or model.parts(Factor):
+        if (colours := PottsValues.of(model)) is None or model.parts(Factor):
             return None
         upper, k = couplings(model), colours.size
         upper.eliminate_zeros()

@@ -15,7 +15,7 @@ from oracle import Case, bipartite, complete, random_case, ring
 
 import ebm
 from ebm.inference.ais.anchor import anchor_of
-from ebm.inference.ais.schedule import Schedule
+from ebm.inference.ais.schedule import AnnealingSchedule
 from ebm.inference.ais.weights import LogMean, resample
 from ebm.inference.estimate import ConvergenceWarning
 from ebm.kernels.chains import Chains
@@ -251,7 +251,7 @@ def test_the_anchor_ignores_a_mere_majority():
 
 @given(st.integers(1, 5000), st.floats(0, 1e6), st.integers(0, 1000))
 def test_a_schedule_rises_from_0_to_1_in_the_sweeps_asked_for(n_sweeps, field, seed):
-    schedule = Schedule.first(field).resized(n_sweeps, 10)
+    schedule = AnnealingSchedule.first(field).resized(n_sweeps, 10)
     schedule = schedule.tuned(np.random.default_rng(seed).exponential(size=len(schedule.stretches())) ** 4)
     assert schedule.sweeps.sum() == n_sweeps and schedule.sweeps.min() >= 1
     assert schedule.levels[0] == 0 and schedule.levels[-1] == 1 and (np.diff(schedule.levels) >= 0).all()

@@ -12,7 +12,7 @@ from scipy.special import gammaln, softmax
 
 import ebm
 from ebm.inference import mixing, sampling
-from ebm.inference.agreement import LOOKS, ConvergenceMonitor
+from ebm.inference.agreement import OBSERVATIONS, ConvergenceMonitor
 from ebm.inference.estimate import ConvergenceWarning
 from ebm.kernels.chains import Chains
 from ebm.kernels.device import open_device
@@ -69,7 +69,7 @@ def test_chains_that_agree_stay_with_gibbs(no_exact, device):
 @pytest.mark.parametrize(("field", "tempers"), [(0.004, False), (0.004, True), (0.1, False)])
 def test_a_cold_magnet_gets_the_right_weight_for_each_mode(field, tempers, monkeypatch):
     if tempers:
-        monkeypatch.setattr(mixing.BurnIn, "_weighed", lambda *_, **__: None)
+        monkeypatch.setattr(mixing.BurnIn, "_weigh_modes", lambda *_, **__: None)
     n, beta, n_up = 60, 2.0, np.arange(61)
     total = 2 * n_up - n
     weights = softmax(beta * (total**2 / (2 * n) + field * total) - gammaln(n_up + 1) - gammaln(n - n_up + 1))
@@ -112,9 +112,9 @@ def test_a_mode_that_shows_in_no_single_unit_is_seen():
     for lean, agreed in ((0.0, True), (0.05, False)):
         watch, chance = ConvergenceMonitor(chains, 1), 0.5 + lean * np.resize([1, -1], (32, 1))
         for _ in range(2):
-            for _ in range(LOOKS):
+            for _ in range(OBSERVATIONS):
                 chains.states = np.where(rng.random((32, 1000)) < chance, 1, -1)
-                watch.look()
+                watch.observe()
             [r_hat] = watch.r_hats()
         assert (r_hat < 1.1) == agreed
 

@@ -190,3 +190,13 @@ def test_jumps_and_their_step_limit_run_on_cuda(cuda):
     ebm.fit(on_cpu, rows, **options)
     ebm.fit(on_cuda, rows, **options, device=cuda)
     assert np.allclose(on_cuda.weights, on_cpu.weights, atol=0.02)
+
+
+def test_calibration_loses_no_digits_far_from_the_origin():
+    table, rbm = Table(20, ebm.Gaussian(), (0.7, 0.3)), ebm.RBM(20, 2, ebm.Gaussian())
+    rows = table.rows + 1.7e9
+    ebm.fit(rbm, rows, epochs=1, learning_rate=0, seed=0)
+    rbm.hidden_bias[0] += 3
+    calibrate(rbm, clusters_of(rows, ebm.Gaussian()), 1000, seed=0)
+    drawn = ebm.exact.sample(rbm, 4000, seed=0)[:, :20] - 1.7e9
+    assert abs(table.nearest(drawn).mean() - table.shares[1]) < 0.05

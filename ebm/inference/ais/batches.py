@@ -9,7 +9,7 @@ import numpy as np
 from ebm.inference.ais.cells import AGREED, EVEN, LEAST_VARIANCE, PLAIN, Cells, Census
 from ebm.inference.ais.path import Walk
 from ebm.inference.ais.rounds import Annealer
-from ebm.inference.ais.run import FIRST_SWEEPS, Setup
+from ebm.inference.ais.run import FIRST_SWEEPS, AnnealingSetup
 from ebm.inference.ais.stratum import TRUSTED_SWEEPS
 from ebm.inference.ais.weights import LogMean
 from ebm.inference.estimate import Estimate
@@ -30,7 +30,7 @@ SHARE_ALONE = 0.6
 """Of the time that is left."""
 
 
-def anneal(setup: Setup, n_sweeps: int | None, tolerance: float, examples: Array | None) -> Estimate:
+def anneal(setup: AnnealingSetup, n_sweeps: int | None, tolerance: float, examples: Array | None) -> Estimate:
     """With `n_sweeps` nothing is checked. `examples` are rows of data, or one for each row of clamps."""
     rows = setup.rows
     if 1 < len(rows) <= FEW_ROWS:
@@ -62,7 +62,7 @@ def anneal(setup: Setup, n_sweeps: int | None, tolerance: float, examples: Array
     return Estimate.gathered(pieces).at_least(bounds)
 
 
-def surveyed(setup: Setup, n_sweeps: int | None = None, examples: Array | None = None) -> Annealer:
+def surveyed(setup: AnnealingSetup, n_sweeps: int | None = None, examples: Array | None = None) -> Annealer:
     """An annealer for a single row, after its plain run, the search for modes, and their pilots."""
     annealer = _started(setup, n_sweeps, examples)
     search = _search(setup, n_sweeps)
@@ -89,7 +89,7 @@ def time_for_one(seconds: float, n_rows: int) -> float:
     return seconds / math.sqrt(n_rows)
 
 
-def _search(setup: Setup, n_sweeps: int | None) -> ModeSearch:
+def _search(setup: AnnealingSetup, n_sweeps: int | None) -> ModeSearch:
     most = MOST_NEIGHBOURS if n_sweeps is None else n_sweeps * setup.n_chains // SWEEPS_PER_START
     return ModeSearch(setup.model, setup.device, setup.rows, setup.beta, next(setup.seeds), most)
 
@@ -98,7 +98,7 @@ def _heaviest_first(walk: Walk) -> Array:
     return np.take_along_axis(walk.states, np.argsort(-walk.counted, axis=1)[..., None], axis=1)
 
 
-def _started(setup: Setup, n_sweeps: int | None, examples: Array | None) -> Annealer:
+def _started(setup: AnnealingSetup, n_sweeps: int | None, examples: Array | None) -> Annealer:
     annealer = Annealer(setup)
     if n_sweeps is None:
         annealer.warm_up()
@@ -112,7 +112,12 @@ def _finished(annealer: Annealer, n_sweeps: int | None, tolerance: float) -> Est
 
 
 def _one_by_one(
-    setup: Setup, chosen: Array, share: float, n_sweeps: int | None, tolerance: float, examples: Array | None
+    setup: AnnealingSetup,
+    chosen: Array,
+    share: float,
+    n_sweeps: int | None,
+    tolerance: float,
+    examples: Array | None,
 ) -> list[tuple[Array, Estimate]]:
     """An estimate for each distinct row among the `chosen`, with the rows that it serves."""
     pieces: list[tuple[Array, Estimate]] = []

@@ -12,7 +12,7 @@ from ebm.graph.factors import Factor
 from ebm.graph.model import Model
 from ebm.graph.units import is_tabular
 from ebm.inference import exact
-from ebm.inference.ais.schedule import Schedule
+from ebm.inference.ais.schedule import AnnealingSchedule
 from ebm.kernels import remote
 from ebm.kernels.chains import Chains
 from ebm.kernels.device import Device
@@ -88,7 +88,9 @@ class Path:
         )
         self.hard_tables = [factor for factor in self.plan.tabular if np.isinf(factor.table).any()]
 
-    def forward(self, schedule: Schedule, n_chains: int, seed: np.random.SeedSequence, tick: Tick) -> Walk:
+    def forward(
+        self, schedule: AnnealingSchedule, n_chains: int, seed: np.random.SeedSequence, tick: Tick
+    ) -> Walk:
         """Anneal exact draws from q_0 to the model."""
         walks = []
         for number, batch in enumerate(self.batches):
@@ -108,7 +110,9 @@ class Path:
         *by_row, variances = map(np.concatenate, zip(*walks, strict=True))
         return Walk._make([*by_row, variances.mean(axis=0)])
 
-    def backward(self, schedule: Schedule, states: Array, seed: np.random.SeedSequence, tick: Tick) -> Array:
+    def backward(
+        self, schedule: AnnealingSchedule, states: Array, seed: np.random.SeedSequence, tick: Tick
+    ) -> Array:
         """Melt `states` (n_rows, n, n_units). If they come from the model, the weights' mean is 1 / Z."""
         log_weights = np.empty(states.shape[:2])
         for number, batch in enumerate(self.batches):
@@ -159,7 +163,7 @@ class Path:
             obey &= np.isfinite(sum(factor.energy(x) for factor in factors))
         return obey
 
-    def _walk(self, chains: Chains, schedule: Schedule, tick: Tick) -> Array:
+    def _walk(self, chains: Chains, schedule: AnnealingSchedule, tick: Tick) -> Array:
         """The log weight that each chain gains in each stretch: (n_stretches, n_chains)."""
         betas, stretches = self.beta * schedule.levels, schedule.stretches()
         stretch_of = np.repeat(np.arange(len(stretches)), [len(stretch) for stretch in stretches])

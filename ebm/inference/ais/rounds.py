@@ -9,7 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from ebm.inference.ais.cells import AGREED, EVEN, PLAIN, SLIGHT, Cells, Census
-from ebm.inference.ais.run import FIRST_SWEEPS, REVERSE_SHARE, UNEVEN_VARIANCE, OutOfTime, Run, Setup
+from ebm.inference.ais.run import (
+    FIRST_SWEEPS,
+    REVERSE_SHARE,
+    UNEVEN_VARIANCE,
+    AnnealingRun,
+    AnnealingSetup,
+    OutOfTime,
+)
 from ebm.inference.ais.stratum import LONG_ENOUGH, TRUSTED_SWEEPS, Stratum, shares_of
 from ebm.inference.ais.weights import LogMean, shortfall
 from ebm.inference.estimate import Estimate
@@ -31,12 +38,12 @@ LARGE = 0.05
 class Annealer:
     """Estimates log Z for each row of clamps. Modes get runs of their own where there is a single row."""
 
-    def __init__(self, setup: Setup) -> None:
-        self.setup, self.plain = setup, Run(setup)
+    def __init__(self, setup: AnnealingSetup) -> None:
+        self.setup, self.plain = setup, AnnealingRun(setup)
         self.runs = [self.plain]
         self.cells = Cells(setup.model, feature_scales(setup.model, setup.beta))
         self.owners = np.array([PLAIN])
-        self.renewed: set[Run] = set()
+        self.renewed: set[AnnealingRun] = set()
         self.bound = -math.inf
         self.may_miss_modes = False
         self.left_out = 0.0
@@ -96,7 +103,7 @@ class Annealer:
         return bool(EVEN / 2 < is_there.mean() < 1 - EVEN / 2 and there.value[0] > bound - 1)
 
     def _pilot(self, means: Array, fields: Array, log_z: float, most_sweeps: int) -> float:
-        run = Run(self.setup, fields)
+        run = AnnealingRun(self.setup, fields)
         run.forward(min(PILOT_SWEEPS, most_sweeps), PILOT_CHAINS)
         hope = _log_z(run) + shortfall(run.walk.counted)
         if hope > log_z - HEAVY / 2 and run.walk.variances.sum() > LONG_ENOUGH and most_sweeps > PILOT_SWEEPS:
@@ -173,7 +180,7 @@ class Annealer:
         """Whether the plain path, which tempering would take too, has been shown to miss much weight."""
         return len(self.runs) > 1 and self._census().missed(np.full(len(self.cells), PLAIN)) > LARGE
 
-    def _whole(self, run: Run) -> Stratum:
+    def _whole(self, run: AnnealingRun) -> Stratum:
         return Stratum.of(run, self.cells, np.ones(1, dtype=bool))
 
     def _short(self) -> list[Stratum]:
@@ -219,7 +226,7 @@ class Annealer:
     def _chains(self, share: float) -> int:
         return self.setup.n_chains if share > LARGE else min(PILOT_CHAINS, self.setup.n_chains)
 
-    def _affordable(self, runs: list[Run], rounds_first: float = 0) -> float:
+    def _affordable(self, runs: list[AnnealingRun], rounds_first: float = 0) -> float:
         """How many times as long a round of these runs still fits, with its reverse and a margin."""
         seconds = max(sum(run.seconds for run in runs), 1e-9)
         return (self.setup.seconds_left / seconds - rounds_first) / (1.3 + REVERSE_SHARE)
@@ -302,5 +309,5 @@ class Annealer:
         return replace(estimate, stderr=stderr, reverse=reverse, converged=converged)
 
 
-def _log_z(run: Run) -> float:
+def _log_z(run: AnnealingRun) -> float:
     return float(LogMean.of(run.walk.counted).value[0])

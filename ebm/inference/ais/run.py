@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -12,11 +11,12 @@ from ebm.graph.factors import Tabular
 from ebm.graph.model import Model
 from ebm.inference.ais.anchor import anchor_of
 from ebm.inference.ais.path import Path, Tick, Walk
-from ebm.inference.ais.schedule import FEWEST_LEVELS, Schedule
+from ebm.inference.ais.schedule import FEWEST_LEVELS, AnnealingSchedule
 from ebm.inference.ais.weights import LogMean, resample
 from ebm.kernels.device import Device
 from ebm.runtime.checks import Array
 from ebm.runtime.clock import Stopwatch
+from ebm.runtime.progress import Report
 from ebm.runtime.seeds import stream
 from ebm.samplers.temperatures import field_scales
 
@@ -36,7 +36,7 @@ class OutOfTime(Exception):
     pass
 
 
-class Setup:
+class AnnealingSetup:
     """What the runs for some `rows` of clamps share: the model, the random streams and the clock."""
 
     def __init__(
@@ -47,7 +47,7 @@ class Setup:
         n_chains: int,
         beta: float,
         seed: np.random.SeedSequence,
-        report: Callable[..., None],
+        report: Report,
         seconds: float,
     ) -> None:
         self.model, self.device, self.rows, self.n_chains = model, device, rows, n_chains
@@ -61,24 +61,24 @@ class Setup:
     def seconds_left(self) -> float:
         return self.deadline - self.watch.seconds
 
-    def for_rows(self, rows: Array, n_chains: int, seconds: float) -> Setup:
-        return Setup(
+    def for_rows(self, rows: Array, n_chains: int, seconds: float) -> AnnealingSetup:
+        return AnnealingSetup(
             self.model, self.device, rows, n_chains, self.beta, next(self.seeds), self.report, seconds
         )
 
 
-class Run:
+class AnnealingRun:
     """Starts from independent units with the log-odds `anchor`; the plain run starts without any."""
 
     walk: Walk
     """The latest round."""
 
-    def __init__(self, setup: Setup, anchor: Array | None = None) -> None:
+    def __init__(self, setup: AnnealingSetup, anchor: Array | None = None) -> None:
         self.setup, model = setup, setup.model
         n_scopes = sum(len(factor.columns) for factor in model.parts(Tabular))
         penalty = FIRST_PENALTY + math.log1p(n_scopes) + setup.field
         self.path = self._path(np.zeros(model.n_features) if anchor is None else anchor, penalty)
-        self.schedule = Schedule.first(setup.field if anchor is None else 0.0)
+        self.schedule = AnnealingSchedule.first(setup.field if anchor is None else 0.0)
         self.is_plain = anchor is None
         self.n_sweeps = 0
         self.shorter: Walk | None = None
@@ -133,7 +133,7 @@ class Run:
         if self.walk.variances.sum() < UNEVEN_VARIANCE or not anchor.any():
             return False
         path, schedule, walk = self.path, self.schedule, self.walk
-        self.path, self.schedule = self._path(anchor, path.penalty), Schedule.first(0.0)
+        self.path, self.schedule = self._path(anchor, path.penalty), AnnealingSchedule.first(0.0)
         self.forward(self.n_sweeps)
         # The mean log weight is a lower bound on log Z, so the higher one is the closer.
         if _lower_bound(self.walk) > _lower_bound(walk):

@@ -17,26 +17,26 @@ EVEN_SHARE = 0.2
 """The part of a tuned schedule that stays as it was, in case the measurement missed something."""
 
 
-class Schedule(NamedTuple):
+class AnnealingSchedule(NamedTuple):
     """Step i moves from ``levels[i]`` to ``levels[i + 1]``, then does ``sweeps[i]`` sweeps there."""
 
     levels: Array
     sweeps: Array
 
     @classmethod
-    def first(cls, field: float) -> Schedule:
+    def first(cls, field: float) -> AnnealingSchedule:
         """A shape that is even up to where a typical `field` freezes a unit, and geometric after."""
         growth = np.log1p(max(field, 1e-3))
         levels = np.expm1(np.linspace(0, growth, 4 * N_STRETCHES + 1))
         return cls(levels / levels[-1], np.ones(4 * N_STRETCHES, dtype=np.int64))
 
-    def resized(self, n_sweeps: int, n_units: int, fewest_levels: int = FEWEST_LEVELS) -> Schedule:
+    def resized(self, n_sweeps: int, n_units: int, fewest_levels: int = FEWEST_LEVELS) -> AnnealingSchedule:
         """The same shape with `n_sweeps` in all. Weighing costs time, so long runs share levels."""
         n_steps = min(n_sweeps, max(fewest_levels, LEVELS_PER_UNIT * n_units))
         levels = np.interp(
             np.linspace(0, self.sweeps.size, n_steps + 1), range(self.levels.size), self.levels
         )
-        return Schedule(levels, np.diff(np.arange(n_steps + 1) * n_sweeps // n_steps))
+        return AnnealingSchedule(levels, np.diff(np.arange(n_steps + 1) * n_sweeps // n_steps))
 
     def stretches(self) -> list[range]:
         """The steps, in runs of equal length."""
@@ -45,7 +45,7 @@ class Schedule(NamedTuple):
             itertools.starmap(range, itertools.pairwise(np.arange(n_runs + 1) * self.sweeps.size // n_runs))
         )
 
-    def tuned(self, variances: Array) -> Schedule:
+    def tuned(self, variances: Array) -> AnnealingSchedule:
         """Share the sweeps out by thermodynamic length, which minimises the total variance."""
         steps = np.array([len(stretch) for stretch in self.stretches()])
         lengths = np.sqrt(variances * steps)
@@ -57,5 +57,5 @@ class Schedule(NamedTuple):
             levels=np.interp(np.linspace(0, position[-1], position.size), position, self.levels)
         )
 
-    def reversed(self) -> Schedule:
-        return Schedule(self.levels[::-1], self.sweeps[::-1])
+    def reversed(self) -> AnnealingSchedule:
+        return AnnealingSchedule(self.levels[::-1], self.sweeps[::-1])

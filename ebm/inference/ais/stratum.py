@@ -8,7 +8,7 @@ import numpy as np
 
 from ebm.inference.ais.cells import AGREED, Cells
 from ebm.inference.ais.path import Walk
-from ebm.inference.ais.run import Run
+from ebm.inference.ais.run import AnnealingRun
 from ebm.inference.ais.weights import LogMean, shortfall
 from ebm.inference.exact.snapshot import finite_or_zero, log_sum_exp
 from ebm.runtime.checks import Array
@@ -26,7 +26,7 @@ PILOT_BIAS = 0.1
 class Stratum(NamedTuple):
     """The cells that one run owns. Arrays begin with an axis of rows."""
 
-    run: Run
+    run: AnnealingRun
     kept: Array
     """Which of its chains ended in them."""
     log_weights: Array
@@ -35,7 +35,7 @@ class Stratum(NamedTuple):
     """Whether a shorter round found clearly less, as it does where chains leave a mode slowly."""
 
     @classmethod
-    def of(cls, run: Run, cells: Cells, is_owned: Array) -> Stratum:
+    def of(cls, run: AnnealingRun, cells: Cells, is_owned: Array) -> Stratum:
         def keep(walk: Walk) -> Array:
             if is_owned.all():
                 return np.ones(walk.allowed.shape, dtype=bool)

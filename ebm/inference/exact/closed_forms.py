@@ -66,8 +66,7 @@ class Independent:
         if self.kind.values is not None:
             return np.array(self.kind.values)[choose(self._scores(field), rng)]
         assert rng is not None
-        uniform = rng.uniform(np.finfo(float).tiny, 1, field.shape)
-        return np.vectorize(self.kind.draw, otypes=[float])(field, self.beta, uniform)  # type: ignore[attr-defined]
+        return self.kind.sample(field, self.beta, rng)
 
     def _log_normalisers(self, field: Array) -> Array:
         return self.kind.log_normaliser(field, self.beta)

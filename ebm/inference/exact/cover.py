@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.inference.exact.structure import MAX_BITS, Structure
+from ebm.inference.exact.structure import MAX_BITS, FreeGraph
 from ebm.runtime.checks import Array
 
 
@@ -24,7 +24,7 @@ class Cover(NamedTuple):
     """The edges (2, n_edges) among the remaining units, which are Gaussian."""
 
 
-def covers(structure: Structure) -> Iterator[Cover]:
+def covers(structure: FreeGraph) -> Iterator[Cover]:
     """The cover of all free units, and a small one, as far as either is within reach."""
     free, edges = structure.free, structure.edges
     assert edges is not None

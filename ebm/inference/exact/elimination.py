@@ -20,7 +20,7 @@ from ebm.graph.terms import CHUNK, row_chunks
 from ebm.inference.exact.ordering import SECONDS_PER_ENTRY, Order, find_order
 from ebm.inference.exact.potentials import Potentials, Scopes, factor_scopes
 from ebm.inference.exact.snapshot import Snapshot, choose, finite_or_zero, log_sum_exp
-from ebm.inference.exact.structure import CALL_SECONDS, Cost, Method, Structure, Task
+from ebm.inference.exact.structure import CALL_SECONDS, Cost, FreeGraph, Method, Task
 from ebm.inference.exact.tally import Tally
 from ebm.runtime.checks import Array
 
@@ -39,7 +39,7 @@ class Bucket(NamedTuple):
     message: int
 
 
-def plan_elimination(structure: Structure, seconds: float, n_rows: int) -> Elimination | None:
+def plan_elimination(structure: FreeGraph, seconds: float, n_rows: int) -> Elimination | None:
     """An elimination of the free units, unless it is impossible or plainly slower than `seconds`."""
     assert structure.edges is not None
     units = np.flatnonzero(structure.free)
@@ -61,7 +61,7 @@ def plan_elimination(structure: Structure, seconds: float, n_rows: int) -> Elimi
 class Elimination(Method):
     name = "elimination"
 
-    def __init__(self, structure: Structure, factors: list[Scopes], order: Order, n_tables: int) -> None:
+    def __init__(self, structure: FreeGraph, factors: list[Scopes], order: Order, n_tables: int) -> None:
         self.structure, self.factors, self.order, self.n_tables = structure, factors, order, n_tables
         assert structure.edges is not None
         self.n_inputs = (

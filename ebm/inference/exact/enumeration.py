@@ -18,7 +18,7 @@ from ebm.graph.units import TwoValued
 from ebm.inference.exact.closed_forms import CoupledGaussians, Independent, independent_forms
 from ebm.inference.exact.cover import Cover
 from ebm.inference.exact.snapshot import Snapshot, finite_or_zero, log_sum_exp
-from ebm.inference.exact.structure import CALL_SECONDS, Cost, Method, Structure, Task, joint_values
+from ebm.inference.exact.structure import CALL_SECONDS, Cost, FreeGraph, Method, Task, joint_values
 from ebm.inference.exact.tally import Tally
 from ebm.runtime.checks import Array
 
@@ -29,7 +29,7 @@ MAX_INNER = 1 << 10
 class Enumeration(Method):
     """Enumerate the units of a cover. `n_rows` is how many rows to expect."""
 
-    def __init__(self, structure: Structure, cover: Cover, n_rows: int) -> None:
+    def __init__(self, structure: FreeGraph, cover: Cover, n_rows: int) -> None:
         self.structure, self.cover, model = structure, cover, structure.model
         self.name = "summing out" if cover.independent.size or cover.coupled.size else "enumeration"
         n_states = math.prod(structure.sizes[cover.listed].tolist())

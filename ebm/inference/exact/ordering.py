@@ -39,14 +39,14 @@ def find_order(graph: sp.csr_array, bits: Array, seconds: float, n_rows: int) ->
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
     sweep = reverse_cuthill_mckee(graph, symmetric_mode=True)[::-1]
-    # A graph is no narrower than any patch of it, so growing patches refuse a large one early.
+    # A graph is no narrower than any patch of it, so growing classes refuse a large one early.
     size = SAMPLE_SIZE
     while size < bits.size // 2:
         patch = sweep[:size]
-        if _Graph(graph[patch][:, patch], bits[patch]).quick_order(list(range(size))) is None:
+        if _EliminationGraph(graph[patch][:, patch], bits[patch]).quick_order(list(range(size))) is None:
             return None
         size *= 4
-    whole = _Graph(graph, bits)
+    whole = _EliminationGraph(graph, bits)
     best, spent = whole.quick_order(sweep.tolist()), 0.0
     for attempt in range(16):
         spent += MIN_FILL_SECONDS_PER_UNIT * bits.size
@@ -60,7 +60,7 @@ def _cheaper(first: Order | None, second: Order | None) -> Order | None:
     return first if second is None or (first is not None and first.work <= second.work) else second
 
 
-class _Graph:
+class _EliminationGraph:
     def __init__(self, graph: sp.csr_array, bits: Array) -> None:
         ends, starts = graph.indices.tolist(), graph.indptr.tolist()
         self.neighbours: list[list[int]] = [ends[starts[u] : starts[u + 1]] for u in range(bits.size)]

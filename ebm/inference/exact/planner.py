@@ -11,7 +11,7 @@ from ebm.graph.model import Model
 from ebm.inference.exact.cover import covers
 from ebm.inference.exact.elimination import Elimination, plan_elimination
 from ebm.inference.exact.enumeration import Enumeration
-from ebm.inference.exact.structure import CALL_SECONDS, Method, Structure, Task
+from ebm.inference.exact.structure import CALL_SECONDS, FreeGraph, Method, Task
 from ebm.runtime.checks import Array, non_negative
 
 MAX_SECONDS = 60.0
@@ -98,11 +98,11 @@ class Planner:
         if key not in self._known:
             if len(self._known) * max(free.size, 100) > MAX_REMEMBERED_UNITS:
                 self._known.clear()
-            self._known[key] = self._methods(Structure(self.model, free, mixed), n_rows, task)
+            self._known[key] = self._methods(FreeGraph(self.model, free, mixed), n_rows, task)
         jobs = [Job(method, rows, method.cost(rows.size, task).seconds) for method in self._known[key]]
         return min(jobs, key=lambda job: job.seconds, default=None)
 
-    def _methods(self, structure: Structure, n_rows: int, task: Task) -> list[Method]:
+    def _methods(self, structure: FreeGraph, n_rows: int, task: Task) -> list[Method]:
         def usable(method: Method) -> bool:
             wanted = method.name in self.allowed or not structure.free.any()
             return wanted and method.cost(n_rows, task).bytes <= self.max_bytes

@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from ebm.graph.factors import Factor
 from ebm.graph.support import coupling_matrix
 from ebm.inference.exact.snapshot import Snapshot
-from ebm.inference.exact.structure import Structure, joint_values
+from ebm.inference.exact.structure import FreeGraph, joint_values
 from ebm.inference.exact.tally import Tally
 from ebm.runtime.checks import Array
 
@@ -23,7 +23,7 @@ from ebm.runtime.checks import Array
 class Scopes:
     """The scopes of one factor that have free units in the same positions."""
 
-    def __init__(self, structure: Structure, number: int, members: Array) -> None:
+    def __init__(self, structure: FreeGraph, number: int, members: Array) -> None:
         self.number, self.members = number, members
         self.is_free = structure.free[members[0]]
         self.units = members[:, self.is_free]
@@ -40,7 +40,7 @@ class Scopes:
         return values
 
 
-def factor_scopes(structure: Structure) -> Iterator[Scopes]:
+def factor_scopes(structure: FreeGraph) -> Iterator[Scopes]:
     for number, factor in enumerate(structure.factors):
         members = structure.unit_of[factor.columns]
         while len(members):
@@ -55,7 +55,7 @@ class Potentials:
     A *slot* is one value of one free unit. It sets the feature `column` to `level`.
     """
 
-    def __init__(self, structure: Structure, factors: list[Scopes]) -> None:
+    def __init__(self, structure: FreeGraph, factors: list[Scopes]) -> None:
         assert structure.edges is not None
         self.structure, self.factors, model = structure, factors, structure.model
         units, edges = np.flatnonzero(structure.free), structure.edges

@@ -22,7 +22,7 @@ CALL_SECONDS = 5e-4
 """The fixed cost of planning and running any method once."""
 
 
-class Structure:
+class FreeGraph:
     """What couples the units that are `free` in some row. The `mixed` ones are clamped in others.
 
     It is read from the terms and not from their values, so it holds as the parameters change.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ebm.graph.model import Model
+from ebm.graph.shift import shift_to_mode
 from ebm.graph.states import with_hidden
 from ebm.graph.units import TwoValued
 from ebm.inference.mean_field import mean_field
@@ -33,8 +34,15 @@ def calibrate(model: Model, clusters: Clusters, n_sweeps: int, **options: Any) -
     clamps = np.full((len(codes), model.n_units), np.nan)
     clamps[:, model.unit_of[columns]] = codes
     n_sweeps = max(FEWEST_SWEEPS, n_sweeps // len(codes))
+    # Far from the origin, log Z would have no digits left for the differences between the modes.
+    shift = shift_to_mode(model)
     log_z = log_partition(
-        model, clamp=clamps, n_sweeps=n_sweeps, n_chains=N_CHAINS, progress=False, **options
+        shift.model if shift else model,
+        clamp=clamps,
+        n_sweeps=n_sweeps,
+        n_chains=N_CHAINS,
+        progress=False,
+        **options,
     )
 
     shares = np.bincount(code_of, clusters.shares)
