@@ -298,7 +298,8 @@ class Annealer:
         gap = np.subtract(reverse, estimate.value, out=np.zeros(len(reverse)), where=found)
         variance = estimate.stderr**2 + ((shares * [back.stderr for back in backs]) ** 2).sum(axis=0)
         is_even = all(
-            s.log_z.ess.mean() >= EVEN * s.kept.sum(axis=1).mean() and s.run.n_sweeps >= PILOT_SWEEPS
+            s.is_long
+            or (s.log_z.ess.mean() >= EVEN * s.kept.sum(axis=1).mean() and s.run.n_sweeps >= PILOT_SWEEPS)
             for s in self._mattering()
         )
         is_whole = found.all() and self._missed() < SLIGHT and not self._has_too_many_modes()

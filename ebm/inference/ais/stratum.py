@@ -52,8 +52,11 @@ class Stratum(NamedTuple):
 
     @property
     def unevenness(self) -> float:
-        """About the variance of the log weights."""
-        return float(np.log(np.maximum(self.kept.sum(axis=1), 1) / np.maximum(self.log_z.ess, 1)).mean())
+        """About the variance of the log weights. If the plain run is even, no light part of it matters."""
+        own = float(np.log(np.maximum(self.kept.sum(axis=1), 1) / np.maximum(self.log_z.ess, 1)).mean())
+        if not self.run.is_plain or self.kept.all():
+            return own
+        return min(own, float(np.log(self.kept.size / max(LogMean.of(self.run.walk.counted).ess[0], 1))))
 
     @property
     def leak(self) -> float:
