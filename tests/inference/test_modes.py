@@ -147,11 +147,11 @@ def test_more_modes_than_can_be_weighed_are_reported(monkeypatch):
 def test_validation_scores_are_right_and_no_error_wins(trained, monkeypatch):
     model, data = trained
     monkeypatch.setattr(validation, "EXACT_SECONDS", 0)
-    judge = validation.Validation(model, data, every=1, patience=2, seed=0)
-    assert judge.score(1) == pytest.approx(ebm.exact.log_likelihood(model, data).mean(), abs=0.2)
-    judge._estimate = lambda: Estimate(judge.best_score + 1, 3.0, "AIS")
-    judge.score(2)
-    assert judge.best_epoch == 1
+    validate = validation.likelihood_validator(model, data, (model, model), seed=0)
+    merit, [score] = validate()
+    assert score == pytest.approx(ebm.exact.log_likelihood(model, data).mean(), abs=0.2)
+    monkeypatch.setattr(validation, "log_likelihood", lambda *_, **__: Estimate(score + 1, 3.0, "AIS"))
+    assert validate()[0] < merit
 
 
 def test_an_event_too_rare_to_be_drawn_is_within_its_error_bar():
