@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from ebm.graph.convert import biases, couplings, to_costs
+from ebm.graph.convert import to_costs
+from ebm.graph.matrices import biases, couplings
 from ebm.graph.model import Model
 from ebm.graph.terms import Edges
 from ebm.graph.units import Binary, Spin
+from ebm.kernels.backends import open_device
 from ebm.kernels.chains import Chains
-from ebm.kernels.device import open_device
 from ebm.kernels.plan import Plan
 from ebm.kernels.random_order import sweep_in_random_order
 from ebm.kernels.rules import EAGER_METROPOLIS, GIBBS, Rule

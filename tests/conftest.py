@@ -4,7 +4,7 @@ import pytest
 import simulator
 from hypothesis import settings
 
-from ebm.kernels.device import open_device
+from ebm.kernels.backends import open_device
 
 collect_ignore = ["fuzz.py"]
 

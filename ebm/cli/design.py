@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ebm.cli.inputs import PIXEL_HINT, assignments
-from ebm.graph.model import Declaration, Model
+from ebm.graph.factor_graph import Declaration
+from ebm.graph.model import Model
 from ebm.graph.terms import row_chunks
 from ebm.graph.units import Binary, Categorical, Gaussian, Spin, Unit
 from ebm.io.tables.files import DataTable

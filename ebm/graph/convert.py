@@ -4,46 +4,27 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 
 from ebm.graph import wiring
+from ebm.graph.factor_graph import Declaration, FactorGraph
 from ebm.graph.factors import Factor
 from ebm.graph.labels import align, as_mapping, is_series, square
-from ebm.graph.terms import Bias, Block, Couplings, Edges, upper_tiles
+from ebm.graph.matrices import biases, change_of_values, couplings, upper_triangle
+from ebm.graph.terms import Block, Edges, upper_tiles
 from ebm.graph.units import Gaussian, TwoValued, Unit
 from ebm.runtime.checks import Array, finite_copy, numeric, require_finite
 
 if TYPE_CHECKING:
     import networkx as nx
 
-    from ebm.graph.model import Model
+AnyModel = TypeVar("AnyModel", bound=FactorGraph)
 
 
-def biases(model: Model) -> Array:
-    """The bias of every feature."""
-    bias = np.zeros(model.n_features)
-    for part in model.parts(Bias):
-        bias[part.columns] += part.parameters.ravel()
-    return bias
-
-
-def couplings(model: Model) -> sp.coo_array:
-    """The weights between features as an upper triangle, with zero-weight edges kept."""
-    listed = [part.pairs() for part in model.parts(Couplings)] or [Edges([], [], []).pairs()]
-    first, second, weights = map(np.concatenate, zip(*listed, strict=True))
-    return _upper_triangle(first, second, weights, model.n_features)
-
-
-def _upper_triangle(first: Array, second: Array, values: Array, n: int) -> sp.coo_array:
-    ends = np.minimum(first, second), np.maximum(first, second)
-    # The way through CSR adds up repeated entries.
-    return sp.coo_array((values, ends), shape=(n, n)).tocsr().tocoo()
-
-
-def from_costs(model: Model, units: TwoValued, linear: Any, quadratic: Any) -> Model:
+def from_costs(model: AnyModel, units: TwoValued, linear: Any, quadratic: Any) -> AnyModel:
     """Fill an empty model so that its energy is the cost. A QUBO has no `linear` part."""
     name = "Q" if linear is None else "J"
     names, quadratic = square(name, as_mapping(name, quadratic))
@@ -60,27 +41,30 @@ def from_costs(model: Model, units: TwoValued, linear: Any, quadratic: Any) -> M
     if not len(labels):
         raise ValueError(f"{name} names no variables")
     group = model.add_units("x" if linear is None else "s", labels, units, bias=0.0 - costs)
-    upper = _upper_triangle(first[~diagonal], second[~diagonal], 0.0 - values[~diagonal], len(labels))
+    upper = upper_triangle(first[~diagonal], second[~diagonal], 0.0 - values[~diagonal], len(labels))
     if len(labels) > 2 and upper.nnz == len(labels) * (len(labels) - 1) // 2:
         half = upper.toarray()
         matrix = half + half.T
     if matrix is not None:
-        model.add_term(Block(group.columns, group.columns, matrix))
+        wiring.add_term(model, Block(group.columns, group.columns, matrix))
     elif upper.nnz:
-        model.add_term(Edges(upper.row, upper.col, upper.data))
+        wiring.add_term(model, Edges(upper.row, upper.col, upper.data))
     return model
 
 
 def _full_matrix(name: str, quadratic: Any) -> Array | None:
     """The weights, if an array of costs joins every pair. That spares a list of them all."""
-    if not isinstance(quadratic, np.ndarray) or len(costs := _square(name, quadratic)) <= 2:
+    if not isinstance(quadratic, np.ndarray):
+        return None
+    costs = _square(name, quadratic)
+    if len(costs) <= 2:
         return None
     require_finite(name, costs)
     for a, b in upper_tiles(len(costs)):
         tile = 0.0 - costs[a, b] - costs[b, a].T
         if a == b:
             np.fill_diagonal(tile, 0)
-        if np.count_nonzero(tile) < tile.size - len(tile) * (a == b):
+        if np.count_nonzero(tile) < (tile.size - len(tile) if a == b else tile.size):
             return None
         costs[a, b], costs[b, a] = tile, tile.T
     return costs
@@ -134,17 +118,9 @@ def _finite_values(name: str, costs: Mapping[Any, float]) -> Array:
     return values
 
 
-def change_of_values(model: Model, low: int) -> tuple[Array, Array]:
-    """(scale, shift) with x = scale * y + shift, where y is 1 or `low` for each two-valued unit."""
-    scale, shift = np.ones(model.n_features), np.zeros(model.n_features)
-    for group in model.groups.values():
-        if isinstance(group.units, TwoValued):
-            scale[group.columns] = (1 - group.units.low) / (1 - low)
-            shift[group.columns] = 1 - scale[group.columns]
-    return scale, shift
-
-
-def to_costs(model: Model, units: TwoValued) -> tuple[dict[Any, float], dict[tuple[Any, Any], float], float]:
+def to_costs(
+    model: FactorGraph, units: TwoValued
+) -> tuple[dict[Any, float], dict[tuple[Any, Any], float], float]:
     """The linear and quadratic costs, and the offset, of the model written over `units`."""
     if model.parts(Factor) or not all(isinstance(g.units, TwoValued) for g in model.groups.values()):
         raise ValueError("Only a model of binary and spin units without factors has an Ising or QUBO form")
@@ -161,10 +137,8 @@ def to_costs(model: Model, units: TwoValued) -> tuple[dict[Any, float], dict[tup
     )
 
 
-def from_networkx(model: Model, graph: nx.Graph, default_units: Unit) -> Model:
+def from_networkx(model: AnyModel, graph: nx.Graph, default_units: Unit) -> AnyModel:
     """Fill an empty model from a graph."""
-    from ebm.graph.model import Declaration
-
     if graph.is_directed() or graph.is_multigraph():
         raise ValueError("The graph must be undirected, without parallel edges; try networkx.Graph(graph)")
     if not len(graph):
@@ -182,7 +156,8 @@ def from_networkx(model: Model, graph: nx.Graph, default_units: Unit) -> Model:
         if getattr(units, "width", 1) > 1:
             bias = tuple(np.broadcast_to(own, units.width) for own in bias)
         name = "hidden" if hidden else "visible"
-        name += f" {number}" * any(name == declared.name for declared in declarations)
+        if any(name == declared.name for declared in declarations):
+            name += f" {number}"
         declarations.append(Declaration(name, units, hidden, np.array(positions), labels, bias))
     model.declare(declarations)
 
@@ -192,16 +167,16 @@ def from_networkx(model: Model, graph: nx.Graph, default_units: Unit) -> Model:
         by_shape[widths[first], widths[second], getattr(weight, "ndim", 0)].append((first, second, weight))
     for edges in by_shape.values():
         firsts, seconds, weights = zip(*edges, strict=True)
-        model.add_term(wiring.between_units(model, np.array(firsts), np.array(seconds), weights))
+        wiring.add_term(model, wiring.between_units(model, np.array(firsts), np.array(seconds), weights))
     for factor, scopes in graph.graph.get("factors", ()):
         if hasattr(factor, "function"):
-            model.add_factor(factor.function, scopes, factor.parameters, name=factor.name)
+            wiring.add_factor(model, factor.function, scopes, factor.parameters, factor.name)
         else:
-            model.add_factor(factor.table, scopes, name=factor.name)
+            wiring.add_factor(model, factor.table, scopes, (), factor.name)
     return model
 
 
-def to_networkx(model: Model) -> nx.Graph:
+def to_networkx(model: FactorGraph) -> nx.Graph:
     import networkx as nx
 
     labels, unit_of, starts = model.labels, model.unit_of, model.starts

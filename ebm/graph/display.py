@@ -37,7 +37,8 @@ class Summary(NamedTuple):
         width, table = max(map(len, self.facts), default=0), self.cells()
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = [f"{name:<{width}}  {text_of(value)}" for name, value in self.facts.items()]
-        lines += [""] * bool(lines and table)
+        if lines and table:
+            lines.append("")
         lines += ["  ".join(map(str.rjust, row, widths)) for row in table]
         return "\n".join([self.title, *(f"  {line}".rstrip() for line in lines)])
 
@@ -75,7 +76,7 @@ def name_of(label: Hashable) -> str:
     """A label for people to read: ("h", 3) is h3, and characters that do not print are spelt out."""
     match label:
         case (str(group), int(position)):
-            label = f"{group}{'.' * group[-1:].isdigit()}{position}"
+            label = f"{group}.{position}" if group[-1:].isdigit() else f"{group}{position}"
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(label))
 
 

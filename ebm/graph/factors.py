@@ -7,7 +7,6 @@ import inspect
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -207,10 +206,10 @@ class Function(Factor):
 
     def call(self, x: Array) -> float:
         """Run the function in plain Python, on copies that it cannot damage."""
-        arguments = (x.astype(self.dtype), self.parameters.copy())[: 1 + self.takes_parameters]
+        parameters = [self.parameters.copy()] if self.takes_parameters else []
         try:
             with np.errstate(all="ignore"):
-                return float(self.function(*arguments))
+                return float(self.function(x.astype(self.dtype), *parameters))
         except Exception as error:
             raise FactorError(f"{self!r} failed at x = {x.tolist()}: {error!r}") from error
 
@@ -269,7 +268,7 @@ class CompiledFunction(Function):
 
 
 @functools.lru_cache(maxsize=256)
-def _row_loop(function: Callable[..., float], takes_parameters: bool) -> Any:
+def _row_loop(function: Callable[..., float], takes_parameters: bool) -> Callable[..., None]:
     import numba
 
     compiled = numba.njit(boundscheck=True, error_model="numpy")(function)

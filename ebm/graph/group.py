@@ -86,9 +86,9 @@ class Group(Sequence[Any]):
             return [self[i] for i in range(len(self))[position]]
         if not -len(self) <= position < len(self):
             raise IndexError(f"Group {self.name!r} has {len(self)} units, so none at {position}")
-        return (
-            (self.name, range(len(self))[position]) if self.own_labels is None else self.own_labels[position]
-        )
+        if self.own_labels is None:
+            return self.name, range(len(self))[position]
+        return self.own_labels[position]
 
     def __iter__(self) -> Iterator[Any]:
         if self.own_labels is None:

@@ -121,10 +121,9 @@ def match(name: str, given: Sequence[Hashable], axis: Axis, *, extra: bool = Fal
         by_alias = np.array([place.get(alias, ABSENT) for alias in axis.aliases])
         positions = np.where(by_alias == ABSENT, positions, by_alias)
     if not extra and (unused := np.setdiff1d(np.arange(len(place)), positions)).size:
+        label = list(place)[unused[0]]
         examples = ", ".join(map(repr, (axis.aliases or axis.labels)[:3]))
-        raise ValueError(
-            f"{name} has the unknown label {list(place)[unused[0]]!r}; the labels begin {examples}"
-        )
+        raise ValueError(f"{name} has the unknown label {label!r}; the labels begin {examples}")
     return positions
 
 
@@ -149,9 +148,8 @@ def align(name: str, values: Any, *axes: Axis | Sequence[Hashable] | None, fill:
         positions = match(name, given, axis)
         if (positions == ABSENT).any():
             if fill is None:
-                raise ValueError(
-                    f"{name} has no value for {(axis.aliases or axis.labels)[int(positions.argmin())]!r}"
-                )
+                missing = (axis.aliases or axis.labels)[int(positions.argmin())]
+                raise ValueError(f"{name} has no value for {missing!r}")
             # ABSENT counts from the end, where the fill goes.
             array = np.insert(array.astype(np.float64), len(given), fill, axis=dimension)
         array = array.take(positions, axis=dimension)
@@ -210,7 +208,6 @@ def column_positions(name: str, frame: Any, axis: Axis) -> Array:
     elif (positions == ABSENT).all() and not (axis.is_named or axis.aliases):
         return np.arange(len(given))  # The caller refuses its width.
     if (positions == ABSENT).any():
-        raise ValueError(
-            f"{name} has no column {names[int(positions.argmin())]!r}; its columns begin {given[:5]}"
-        )
+        missing = names[int(positions.argmin())]
+        raise ValueError(f"{name} has no column {missing!r}; its columns begin {given[:5]}")
     return positions

@@ -9,10 +9,9 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.graph.convert import biases
 from ebm.graph.factors import Factor
+from ebm.graph.matrices import biases, coupling_matrix
 from ebm.graph.model import Model
-from ebm.graph.support import coupling_matrix
 from ebm.graph.terms import Couplings, Variance
 from ebm.runtime.checks import Array
 

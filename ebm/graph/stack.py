@@ -1,4 +1,4 @@
-"""What the verbs know of a stack of models, such as a deep belief network."""
+"""Let `sample`, `fit` and their like accept a stack of models, such as a deep belief network."""
 
 from __future__ import annotations
 
@@ -15,17 +15,17 @@ Result = TypeVar("Result")
 class Stack(HasTerms):
     """Models on top of each other, which together are not one undirected graph.
 
-    A verb that accepts a stack calls the stack's method of the same name.
+    A function that accepts a stack calls the stack's method of the same name.
     """
 
 
 def accepts_stack(
-    verb: Callable[Concatenate[Any, Options], Result],
+    function: Callable[Concatenate[Any, Options], Result],
 ) -> Callable[Concatenate[Any, Options], Result]:
-    @functools.wraps(verb)
+    @functools.wraps(function)
     def dispatch(model: Any, *arguments: Options.args, **options: Options.kwargs) -> Result:
         if isinstance(model, Stack):
-            return getattr(model, verb.__name__)(*arguments, **options)
-        return verb(model, *arguments, **options)
+            return getattr(model, function.__name__)(*arguments, **options)
+        return function(model, *arguments, **options)
 
     return cast(Callable[Concatenate[Any, Options], Result], dispatch)

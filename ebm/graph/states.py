@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from ebm.graph.factor_graph import FactorGraph
 from ebm.graph.group import Group
 from ebm.graph.labels import (
     Axis,
@@ -16,6 +17,7 @@ from ebm.graph.labels import (
     column_positions,
     columns_of,
     in_order,
+    is_frame,
     is_series,
     names_in,
     numbers_in,
@@ -23,18 +25,14 @@ from ebm.graph.labels import (
     rows_like,
     stack_rows,
 )
-from ebm.graph.labels import is_frame as is_frame
 from ebm.graph.terms import as_slice, row_chunks
 from ebm.graph.units import Binary
 from ebm.runtime.checks import Array, numeric
 
-if TYPE_CHECKING:
-    from ebm.graph.model import Model
 
-
-def as_states(model: Model, states: Any, name: str = "states") -> Array:
+def as_states(model: FactorGraph, states: Any, name: str = "states") -> Array:
     """One state (n_units,) or many (n_rows, n_units), from an array, a mapping or a pandas object."""
-    everyone, states = np.arange(model.n_units), stack_rows(states)
+    states = stack_rows(states)
     if is_frame(states) or is_series(states) or isinstance(states, Mapping):
         array = _by_label(model, states, name)
         if np.isnan(array).any():
@@ -46,11 +44,11 @@ def as_states(model: Model, states: Any, name: str = "states") -> Array:
         raise ValueError(
             f"{name} must have a column for each of {model.n_units} units, not shape {array.shape}"
         )
-    _check_values(model, np.atleast_2d(array), everyone, name)
+    _check_values(model, np.atleast_2d(array), np.arange(model.n_units), name)
     return array
 
 
-def as_data(model: Model, data: Any, *, probabilities: bool = False) -> Array:
+def as_data(model: FactorGraph, data: Any, *, probabilities: bool = False) -> Array:
     """Rows of visible values (n_rows, n_visible), with NaN for missing ones, in their own dtype.
 
     With `probabilities`, a binary unit may take any value from 0 to 1.
@@ -58,7 +56,8 @@ def as_data(model: Model, data: Any, *, probabilities: bool = False) -> Array:
     visible = np.flatnonzero(~model.hidden)
     if not visible.size:
         raise ValueError("The model has no visible units to hold data")
-    if is_frame(data := stack_rows(data)):
+    data = stack_rows(data)
+    if is_frame(data):
         array = columns_of("data", data, _axis(model, ~model.hidden))
     else:
         array = numeric("data", data.toarray() if sp.issparse(data) else data)
@@ -72,7 +71,7 @@ def as_data(model: Model, data: Any, *, probabilities: bool = False) -> Array:
     return array
 
 
-def as_clamp(model: Model, clamp: Any) -> Array:
+def as_clamp(model: FactorGraph, clamp: Any) -> Array:
     """Clamped values as float64 with NaN for free units: (n_units,), or (n_rows, n_units) for a batch.
 
     `clamp` maps labels, or whole groups, to a value or to one value per row. It may also be a
@@ -97,19 +96,19 @@ def as_clamp(model: Model, clamp: Any) -> Array:
     return array.astype(np.float64)
 
 
-def with_hidden(model: Model, data: Array) -> Array:
+def with_hidden(model: FactorGraph, data: Array) -> Array:
     """Widen rows of visible values to all units, with NaN for the hidden ones."""
     states = np.full((*data.shape[:-1], model.n_units), np.nan)
     states[..., as_slice(np.flatnonzero(~model.hidden))] = data
     return states
 
 
-def visible_positions(model: Model, frame: Any) -> Array:
+def visible_positions(model: FactorGraph, frame: Any) -> Array:
     """Where a frame holds the visible units: by name if the units have names, else in order."""
     return column_positions("data", frame, _axis(model, ~model.hidden))
 
 
-def remember_columns(model: Model, frame: Any) -> None:
+def remember_columns(model: FactorGraph, frame: Any) -> None:
     """Let visible units without names take the columns in order, and from then on by name."""
     if model.data_columns or _is_labelled(model) or len(frame.columns) != np.count_nonzero(~model.hidden):
         return
@@ -117,17 +116,17 @@ def remember_columns(model: Model, frame: Any) -> None:
         model.data_columns = names_in(frame.columns)
 
 
-def _is_labelled(model: Model) -> bool:
+def _is_labelled(model: FactorGraph) -> bool:
     return any(group.own_labels is not None for group in model.groups.values() if not group.hidden)
 
 
-def _is_data(model: Model, frame: Any) -> bool:
+def _is_data(model: FactorGraph, frame: Any) -> bool:
     """Whether a clamp is a table like the one that the model was fitted to, which may have other columns."""
     given, names = set(frame.columns), set(model.data_columns or ())
     return bool(names) and names <= given and (given - names).isdisjoint(model.labels)
 
 
-def _axis(model: Model, chosen: Array) -> Axis:
+def _axis(model: FactorGraph, chosen: Array) -> Axis:
     """The labels of the units in a mask."""
     labels, aliases = model.labels, model.labels
     for unit, name in zip(np.flatnonzero(~model.hidden), model.data_columns or (), strict=False):
@@ -139,7 +138,7 @@ def _axis(model: Model, chosen: Array) -> Axis:
     )
 
 
-def _by_label(model: Model, values: Any, name: str) -> Array:
+def _by_label(model: FactorGraph, values: Any, name: str) -> Array:
     """Spread values keyed by label over all units, with NaN where none is given."""
     if isinstance(values, Mapping):
         return _from_mapping(model, values, name)
@@ -153,7 +152,7 @@ def _by_label(model: Model, values: Any, name: str) -> Array:
     return array
 
 
-def _from_mapping(model: Model, values: Mapping[Any, Any], name: str) -> Array:
+def _from_mapping(model: FactorGraph, values: Mapping[Any, Any], name: str) -> Array:
     entries, first_table = [], None
     for key, value in values.items():
         title, is_group = f"{name}[{key!r}]", isinstance(key, Group)
@@ -175,7 +174,13 @@ def _from_mapping(model: Model, values: Mapping[Any, Any], name: str) -> Array:
 
 
 def _check_values(
-    model: Model, table: Array, units: Array, name: str, *, missing: bool = False, probabilities: bool = False
+    model: FactorGraph,
+    table: Array,
+    units: Array,
+    name: str,
+    *,
+    missing: bool = False,
+    probabilities: bool = False,
 ) -> None:
     """Refuse the first value that its unit cannot take. `units` says whose column each is."""
     group_of = model.group_of[units]

@@ -193,9 +193,8 @@ class Edges(Couplings):
 
     def spread(self, weights: Array, x: Array) -> Array:
         first, second, weights = self.first.ravel(), self.second.ravel(), weights.ravel()
-        return np.bincount(first, weights * x[second], x.size) + np.bincount(
-            second, weights * x[first], x.size
-        )
+        into_first = np.bincount(first, weights * x[second], x.size)
+        return into_first + np.bincount(second, weights * x[first], x.size)
 
     def _matrix(self, n_features: int) -> sp.coo_array:
         first, second, weights = self.pairs()

@@ -60,8 +60,9 @@ class Unit:
 
     def mean(self, field: Array, beta: float = 1.0) -> Array:
         """The conditional mean of each feature."""
-        scores = self._scores(field, beta) - self.log_normaliser(field, beta)[..., None]
-        return np.exp(scores) @ np.array(self.values, dtype=float)
+        from scipy.special import softmax  # slow to import
+
+        return softmax(self._scores(field, beta), axis=-1) @ np.array(self.values, dtype=float)
 
     def sample(self, field: Array, beta: float, rng: np.random.Generator) -> Array:
         """Draw each unit from its conditional, on the host: (..., n * width) to (..., n)."""
@@ -148,11 +149,12 @@ class Categorical(Unit):
         return peak + np.log(np.exp(scores - peak[..., None]).sum(axis=-1))
 
     def mean(self, field: Array, beta: float = 1.0) -> Array:
-        return np.exp(self._by_unit(field) - self.log_normaliser(field)[..., None]).reshape(field.shape)
+        from scipy.special import softmax  # slow to import
+
+        return softmax(self._by_unit(field), axis=-1).reshape(field.shape)
 
     def sample(self, field: Array, beta: float, rng: np.random.Generator) -> Array:
-        scores = self._by_unit(field)
-        totals = np.exp(scores - scores.max(axis=-1, keepdims=True)).cumsum(axis=-1)
+        totals = self._by_unit(self.mean(field)).cumsum(axis=-1)
         return (totals > rng.random(totals[..., -1:].shape) * totals[..., -1:]).argmax(axis=-1)
 
     def _by_unit(self, features: Array) -> Array:
@@ -167,11 +169,8 @@ class Gaussian(Unit):
     """
 
     def __init__(self, variance: Any = 1.0) -> None:
-        self.by_label = (
-            as_mapping("The variance", variance)
-            if is_series(variance) or isinstance(variance, dict)
-            else None
-        )
+        is_labelled = is_series(variance) or isinstance(variance, dict)
+        self.by_label = as_mapping("The variance", variance) if is_labelled else None
         """The variances as they were given, if by label. A group puts them in its own order."""
         self.variance = finite_copy("A Gaussian's variance", align("The variance", variance))
         if (self.variance <= 0).any():

@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ebm.graph.factor_graph import FactorGraph
 from ebm.graph.factors import Factor
 from ebm.graph.group import Group
 from ebm.graph.labels import ABSENT, Axis, align, as_mapping, is_frame, is_series, match, square
 from ebm.graph.terms import Block, BuiltIn, Edges, Term
-from ebm.graph.units import Unit
 from ebm.runtime.checks import Array, finite_copy
 
-if TYPE_CHECKING:
-    from ebm.graph.model import Model
+AnyTerm = TypeVar("AnyTerm", bound=Term)
+
+
+def add_term(model: FactorGraph, term: AnyTerm) -> AnyTerm:
+    if not isinstance(term, Term):
+        raise TypeError(f"A term must be a subclass of ebm.Term, not {term!r}")
+    _check_parts(model, term)
+    label_block(model, term)
+    model.terms.append(term)
+    return term
 
 
 def block(first: Group, second: Group, weights: Any) -> ArrayLike:
@@ -45,7 +53,7 @@ def by_pair(first: Group, second: Group, name: str, weights: Any) -> Any:
     return align(name, weights, second.feature_axis) if is_series(weights) else weights
 
 
-def label_block(model: Model, term: Term) -> None:
+def label_block(model: FactorGraph, term: Term) -> None:
     """Let a block between two groups match assigned weights to their labels."""
     if isinstance(term, Block):
         ends = [
@@ -57,7 +65,7 @@ def label_block(model: Model, term: Term) -> None:
 
 
 def edge_list(
-    model: Model,
+    model: FactorGraph,
     first: Group | None,
     second: Group | None,
     edges: Iterable[Sequence[Any]],
@@ -108,7 +116,7 @@ def _by_edge(weights: Mapping[Any, Any], edges: list[tuple[Any, ...]]) -> Any:
     return align("weights", weights, [edge if edge in weights else edge[::-1] for edge in edges])
 
 
-def between_units(model: Model, a: Array, b: Array, weights: ArrayLike) -> Edges:
+def between_units(model: FactorGraph, a: Array, b: Array, weights: ArrayLike) -> Edges:
     """The term that joins units a[e] and b[e]: every feature of one to every feature of the other."""
     if model.n_features == model.n_units:
         return Edges(a, b, weights)
@@ -135,7 +143,7 @@ def _potts(weights: Array, rows: int, columns: int) -> Array:
     return weights[..., None, None] * np.eye(rows, columns)
 
 
-def _units(model: Model, group: Group | None, ends: Any) -> Array:
+def _units(model: FactorGraph, group: Group | None, ends: Any) -> Array:
     """The units that one end of each edge names."""
     if group is not None and group.own_labels in (None, range(len(group))) and _are_numbers(ends):
         positions = np.asarray(ends)
@@ -158,8 +166,13 @@ def _are_numbers(ends: Any) -> bool:
     return all(isinstance(end, int | np.integer) for end in ends)
 
 
-def scope_list(model: Model, scopes: Iterable[Sequence[Hashable]]) -> tuple[Array, list[Unit]]:
-    """The units in each scope, (n_scopes, arity), and the unit type at each position."""
+def add_factor(
+    model: FactorGraph,
+    energy: Callable[..., float] | ArrayLike,
+    scopes: Iterable[Sequence[Hashable]],
+    params: ArrayLike,
+    name: str | None,
+) -> Factor:
     try:
         members = [[model.index(label) for label in scope] for scope in scopes]
     except (TypeError, ValueError) as error:
@@ -177,10 +190,10 @@ def scope_list(model: Model, scopes: Iterable[Sequence[Hashable]]) -> tuple[Arra
         if len({(type(found_type), found_type.values) for found_type in found}) > 1:
             raise ValueError(f"Position {position} of the scopes mixes {found}; add a factor for each type")
         types.append(found[0])
-    return units, types
+    return add_term(model, Factor.of(energy, model.starts[units], types, params, name))
 
 
-def check_parts(model: Model, term: Term) -> None:
+def _check_parts(model: FactorGraph, term: Term) -> None:
     """Refuse a term that names features the model lacks, or that joins a unit to itself."""
     for part in term.parts():
         if not isinstance(term, BuiltIn) and not isinstance(part, Edges | Factor):

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ebm.graph.model import Model
+from ebm.graph.normalisable import require_normalisable
 from ebm.graph.stack import Stack
-from ebm.graph.support import require_normalisable
 from ebm.runtime.checks import Array
 
 

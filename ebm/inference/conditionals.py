@@ -8,8 +8,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ebm.graph.group import Group
+from ebm.graph.labels import is_frame
 from ebm.graph.model import Model
-from ebm.graph.states import as_clamp, as_data, is_frame, visible_positions, with_hidden
+from ebm.graph.states import as_clamp, as_data, visible_positions, with_hidden
 from ebm.graph.terms import row_chunks
 from ebm.graph.units import Categorical, TwoValued
 from ebm.inference import centring, exact
@@ -21,7 +22,7 @@ from ebm.inference.mixing import FEWEST_CHAINS
 from ebm.inference.modes.starts import nearest_states
 from ebm.inference.samples import UNSEEN, Samples
 from ebm.inference.sampling import DEFAULT_CHAINS, sample
-from ebm.kernels.device import open_device
+from ebm.kernels.backends import open_device
 from ebm.runtime.checks import Array, non_negative, whole_number
 from ebm.runtime.progress import progress_bar
 from ebm.runtime.seeds import resolve_seed, stream

@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.graph.convert import biases
+from ebm.graph.factor_graph import hidden_dependence
 from ebm.graph.factors import Factor
 from ebm.graph.layer import UnitLayer
+from ebm.graph.matrices import biases
 from ebm.graph.model import Model
 from ebm.graph.stack import accepts_stack
 from ebm.graph.states import as_data
-from ebm.graph.support import hidden_dependence
 from ebm.graph.terms import Block, Couplings, as_slice, row_chunks
 from ebm.graph.units import Binary, Categorical, TwoValued, is_tabular
 from ebm.inference.arguments import require_model
-from ebm.kernels.device import Device, open_device
+from ebm.kernels.backends import open_device
+from ebm.kernels.device import Device
 from ebm.kernels.projection import Projection, map_rows
 from ebm.runtime.checks import Array
 

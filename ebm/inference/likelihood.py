@@ -17,7 +17,7 @@ from ebm.inference import centring
 from ebm.inference.arguments import require_distribution, require_model
 from ebm.inference.estimate import Estimate
 from ebm.inference.partition import TIME_LIMIT, TOLERANCE, Method, Sums, warn_if_unsettled
-from ebm.kernels.device import open_device
+from ebm.kernels.backends import open_device
 from ebm.runtime.checks import Array
 
 ROW_TOLERANCE = 0.2

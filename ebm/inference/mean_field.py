@@ -9,9 +9,10 @@ import scipy.sparse as sp
 
 from ebm.graph.factors import Tabular
 from ebm.graph.group import Group
+from ebm.graph.matrices import coupling_matrix
 from ebm.graph.model import Model
+from ebm.graph.normalisable import require_normalisable
 from ebm.graph.states import as_clamp
-from ebm.graph.support import coupling_matrix, require_normalisable
 from ebm.graph.terms import row_chunks
 from ebm.graph.units import Gaussian, TwoValued
 from ebm.inference import centring

@@ -19,7 +19,8 @@ from ebm.inference.ais.run import AnnealingSetup
 from ebm.inference.ais.stratum import TRUSTED_SWEEPS
 from ebm.inference.arguments import require_distribution, require_model
 from ebm.inference.estimate import ConvergenceWarning, Estimate
-from ebm.kernels.device import Device, open_device
+from ebm.kernels.backends import open_device
+from ebm.kernels.device import Device
 from ebm.runtime.checks import Array, non_negative, whole_number
 from ebm.runtime.clock import Stopwatch
 from ebm.runtime.progress import progress_bar

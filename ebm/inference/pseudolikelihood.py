@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ebm.graph.factor_graph import hidden_dependence
 from ebm.graph.factors import Factor
 from ebm.graph.group import Group
 from ebm.graph.model import Model
 from ebm.graph.states import as_data, with_hidden
-from ebm.graph.support import hidden_dependence
 from ebm.graph.terms import Block, Couplings, as_slice, row_chunks
 from ebm.graph.units import Categorical, TwoValued
 from ebm.inference import centring

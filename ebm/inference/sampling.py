@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from ebm.graph.ergodicity import frozen_by
 from ebm.graph.model import Model
 from ebm.graph.stack import accepts_stack
 from ebm.graph.states import as_clamp
-from ebm.graph.support import frozen_by
 from ebm.inference import centring
 from ebm.inference.arguments import require_distribution, require_model
 from ebm.inference.drawing import Request
 from ebm.inference.forbidden import trapped
 from ebm.inference.mixing import FEWEST_CHAINS
 from ebm.inference.samples import Samples
-from ebm.kernels.device import open_device
+from ebm.kernels.backends import open_device
 from ebm.runtime.checks import non_negative, whole_number
 from ebm.runtime.progress import progress_bar
 from ebm.runtime.seeds import resolve_seed

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.convert import biases, change_of_values
 from ebm.graph.factors import CompiledFunction, Tabular
+from ebm.graph.matrices import biases, change_of_values, coupling_matrix
 from ebm.graph.model import Model
-from ebm.graph.support import coupling_matrix
 from ebm.graph.terms import Couplings
 from ebm.runtime.checks import Array
 from ebm.samplers.clusters import PottsValues

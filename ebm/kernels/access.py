@@ -1,4 +1,4 @@
-"""The ways in which an update learns a row's weighted sum and records a new value."""
+"""How an update reads a row's weighted sum and writes a new value."""
 
 from __future__ import annotations
 

@@ -15,31 +15,25 @@ from ebm.graph.states import as_states
 from ebm.graph.terms import Variance, as_slice, row_chunks
 from ebm.graph.units import TwoValued
 from ebm.kernels import remote, transfer
-from ebm.kernels.compiler.jit import Function
-from ebm.kernels.device import Loop, Recording
+from ebm.kernels.backends import choose_loop
 from ebm.kernels.factors import sum_tables
-from ebm.kernels.layout import ENERGY_ROWS, Buffers, Schedule, Units, padded
-from ebm.kernels.plan import Plan, Segments
+from ebm.kernels.layout import Recording, Schedule, Units, padded
+from ebm.kernels.loop import DeviceChains, Loop, SweepRequest
+from ebm.kernels.plan import Plan
 from ebm.kernels.precision import kernel_betas
 from ebm.kernels.rules import Rule
-from ebm.kernels.updates import Variant
 from ebm.runtime.checks import Array
-from ebm.runtime.seeds import HOST, KEYS, SPAWNED, START, stream
-
-MAX_ENTRIES = 1 << 34
-"""The most chains times features."""
-UNCACHED_ROWS = 2048
-"""From here on, a block of interleaved chains is too large to be read once for each chain."""
+from ebm.runtime.seeds import HOST, SPAWNED, START, stream
 
 
-class Chains:
+class Chains(DeviceChains):
     """A set of chains over one plan: what a sampler advances.
 
     A sampler written in NumPy reads `states`, changes the units that are `free`, using `model`
     and `rng`, and assigns `states` back. It keeps whatever else it needs in `memory`.
 
     `clamp` holds NaN for free units, and has one row, or one per chain. `pinnable` makes room
-    for per-chain clamps that `load` will set later. A share of a larger set takes that set's `loop`.
+    for per-chain clamps that are loaded later. A part of a larger set is given that set's `loop`.
     """
 
     def __init__(
@@ -52,40 +46,20 @@ class Chains:
         pinnable: bool = False,
         loop: Loop | None = None,
     ) -> None:
-        if n_chains * plan.n_rows > MAX_ENTRIES:
-            raise ValueError(
-                f"Chains times units can be {MAX_ENTRIES:,} at most, not {n_chains * plan.n_rows:,}"
-            )
-        self.plan, self.n_chains, self.seed = plan, n_chains, seed
+        self.seed = seed
         self.clamp = None if clamp is None or np.isnan(clamp).all() else np.atleast_2d(clamp)
-        self.sweeps_done = 0
-        self._parts: Any = None
-        self._betas: tuple[bytes | None, Any] = None, None
+        has_own_clamps = self.clamp is not None and len(self.clamp) > 1
+        loop = loop or choose_loop(plan, n_chains)
+        super().__init__(plan, n_chains, seed, pinnable=pinnable or has_own_clamps, loop=loop)
         self.memory: dict[Any, Any] = {}
-        self._current: tuple[int, int | None] = (plan.version, None)
-
-        device = plan.device
-        self.loop = loop or device.loop_for(plan, n_chains)
-        self.is_pinned = pinnable or (self.clamp is not None and len(self.clamp) > 1)
-        n_slots = padded(n_chains, self.loop.lanes)
-        size = n_slots * plan.n_rows
-        keys = np.random.default_rng(stream(seed, KEYS)).integers(1 << 32, size=(n_slots, 2), dtype=np.uint32)
-        self.buffers = Buffers(
-            state=device.zeros(size, self.loop.state_dtype(plan)),
-            sums=device.zeros(size * self.loop.keeps_sums, plan.precision.weight),
-            pinned=device.zeros(size * self.is_pinned, np.int8),
-            keys=device.upload(keys.T.ravel()),
-            n_chains=n_chains,
-            n_rows=plan.n_rows,
-            lanes=self.loop.lanes,
-        )
+        self._betas: tuple[bytes | None, Any] = None, None
+        device, n_slots = plan.device, padded(n_chains, loop.lanes)
         # Spare lanes start as copies of real chains, so that a user's function sees only valid values.
         self._everyone = device.upload(np.arange(n_slots, dtype=np.int64) % n_chains)
-        self.no_recording = Recording(device.zeros(0, plan.state_dtype), 0, plan.units)
+        self._no_recording = Recording(device.zeros(0, plan.state_dtype), 0, plan.units)
         if self.clamp is not None and self.is_pinned:
-            device.for_each(
-                transfer.pin, *self._transfer(device.readable(self.clamp), plan.units, self._everyone)
-            )
+            values = device.readable(self.clamp)
+            device.for_each(transfer.pin, *self._transfer(values, plan.units, self._everyone))
         self.randomise()
 
     @property
@@ -128,13 +102,6 @@ class Chains:
         self._decode(chains, states, -chains.start)
         return device.download(states).reshape(len(chains), n_units)
 
-    def for_each(self, body: Function, chains: range, count: int, *arguments: Any) -> None:
-        """Run ``body(chain, i, *arguments)`` for each i below `count`, in the order that suits the caches."""
-        if self.loop.lanes > 1 and count >= UNCACHED_ROWS and chains.start == 0:
-            self.plan.device.for_each(transfer.chains_innermost(body), range(count), len(chains), *arguments)
-        else:
-            self.plan.device.for_each(body, chains, count, *arguments)
-
     def _decode(self, chains: range, states: Any, first_state: int) -> None:
         arguments = self.buffers, self.plan.units, states, first_state
         self.for_each(transfer.decode, chains, self.plan.first_row.size, *arguments)
@@ -167,12 +134,10 @@ class Chains:
             device.overwrite(self.buffers.sums, source.buffers.sums)
             self.current_side = source.current_side
             return
-        chosen = device.upload(
-            (np.arange(self.n_chains) % source.n_chains if picks is None else picks).astype(np.int64)
-        )
-        self.for_each(
-            transfer.copy_state, range(self.n_chains), self.plan.n_rows, self.buffers, source.buffers, chosen
-        )
+        if picks is None:
+            picks = np.arange(self.n_chains) % source.n_chains
+        arguments = self.buffers, source.buffers, device.upload(picks.astype(np.int64))
+        self.for_each(transfer.copy_state, range(self.n_chains), self.plan.n_rows, *arguments)
         self.current_side = None
 
     def randomise(self) -> None:
@@ -198,22 +163,13 @@ class Chains:
 
     def spawn(self, copies: int, number: int = 0) -> Chains:
         """New chains, `copies` of each of these side by side. Each `number` gives other streams."""
-        clamp = (
-            self.clamp if self.clamp is None or len(self.clamp) == 1 else self.clamp.repeat(copies, axis=0)
-        )
+        clamp = self.clamp
+        if clamp is not None and len(clamp) > 1:
+            clamp = clamp.repeat(copies, axis=0)
         seed = stream(self.seed, SPAWNED, self.sweeps_done, number)
         spawned = Chains(self.plan, self.n_chains * copies, seed, clamp)
         spawned.take(self, np.arange(self.n_chains).repeat(copies))
         return spawned
-
-    @property
-    def current_side(self) -> int | None:
-        """The side whose kept sums match the states and the parameters, if any."""
-        return self._current[1] if self._current[0] == self.plan.version else None
-
-    @current_side.setter
-    def current_side(self, side: int | None) -> None:
-        self._current = self.plan.version, side
 
     def sweep(
         self, rule: Rule, betas: Array, *, hidden_only: bool = False, draws: Array | None = None
@@ -222,17 +178,17 @@ class Chains:
 
         `draws` (n_draws, n_chains, n_units), if given, receives the states at even intervals.
         """
-        # A sampler that asks for single sweeps looks at all chains between them, which no round trip repays.
+        # A single sweep is too short to be worth a round trip to the workers.
         if self.plan.device.workers and len(betas) > 1:
-            drawn = remote.apply(
-                self, _sweep_share, betas, rule, hidden_only, 0 if draws is None else len(draws)
-            )
+            n_draws = 0 if draws is None else len(draws)
+            drawn = remote.apply(self, _sweep_share, betas, rule, hidden_only, n_draws)
             if draws is not None:
                 draws[...] = drawn
             return
         variant = self.plan.variant(rule, pinned=self.is_pinned)
+        segments = self.plan.segments[hidden_only]
         try:
-            self._sweep(variant, self.plan.segments[hidden_only], betas, draws)
+            self._sweep(SweepRequest(variant, segments, self._schedule(betas), self._no_recording), draws)
         except (NumbaError, KeyError) as error:  # numba-cuda raises the second for a ufunc that it lacks
             if variant.is_built_in:
                 raise
@@ -243,26 +199,28 @@ class Chains:
             ) from error
         self.sweeps_done += len(betas)
 
-    def _sweep(self, variant: Variant, segments: list[Segments], betas: Array, draws: Array | None) -> None:
-        sweep, schedule = functools.partial(self.loop.sweep, self, variant, segments), self._schedule(betas)
+    def _sweep(self, request: SweepRequest, draws: Array | None) -> None:
         if draws is None:
-            if segments:
-                sweep(schedule, self.no_recording)
-        elif not segments:
+            if request.segments:
+                self.loop.sweep(self, request)
+            return
+        thin = request.schedule.n_sweeps // len(draws)
+        if not request.segments:
             draws[...] = self.states
         elif self.loop.records:
-            sweep(schedule, Recording(draws.reshape(-1), len(betas) // len(draws), self.plan.units))
+            recording = Recording(draws.reshape(-1), thin, self.plan.units)
+            self.loop.sweep(self, request._replace(recording=recording))
         else:
             # The draws gather on the device, so that its queue is emptied only once.
-            states, thin = self.plan.device.zeros(draws.size, draws.dtype), len(betas) // len(draws)
+            states = self.plan.device.zeros(draws.size, draws.dtype)
             for draw in range(len(draws)):
-                sweep(schedule.only(draw * thin, thin), self.no_recording)
+                self.loop.sweep(self, request._replace(schedule=request.schedule.only(draw * thin, thin)))
                 self._decode(range(self.n_chains), states, draw * self.n_chains)
             draws[...] = self.plan.device.download(states).reshape(draws.shape)
 
     def _schedule(self, betas: Array) -> Schedule:
         table = betas[:, None] if betas.ndim == 1 else betas
-        # An axis that was only broadcast is not spelt out.
+        # A broadcast axis is uploaded with length 1.
         table = table[: None if table.strides[0] else 1, : None if table.strides[1] else 1]
         n_rows, n_columns = table.shape
         width = 1 if n_columns == 1 else padded(self.n_chains, self.loop.lanes)
@@ -271,9 +229,9 @@ class Chains:
         # Training asks for the same betas at every step, and an upload would wait for the GPU each time.
         if (contents := flat.tobytes()) != self._betas[0]:
             self._betas = contents, self.plan.device.readable(flat.ravel())
-        return Schedule(
-            self._betas[1], 0, width * (n_rows > 1), int(n_columns > 1), len(betas), self.sweeps_done
-        )
+        sweep_step = width if n_rows > 1 else 0
+        chain_step = 1 if n_columns > 1 else 0
+        return Schedule(self._betas[1], 0, sweep_step, chain_step, len(betas), self.sweeps_done)
 
     def energies(self) -> Array:
         """Each chain's energy, to the kernels' precision: the part of it that beta multiplies."""
@@ -281,24 +239,15 @@ class Chains:
         energies = self.loop.pairwise_energies(self) * plan.precision.unit + plan.offset
         if plan.tabular:
             energies += self.sum_by_rows(sum_tables) * plan.precision.unit
-        own = not plan.is_anchored and not plan.is_discrete
-        if own or plan.compiled:
+        has_own_energy = not plan.is_anchored and not plan.is_discrete
+        if has_own_energy or plan.compiled:
             model, states = self.model, self.states
             for rows in row_chunks(self.n_chains, model.n_features):
                 x = model.features(states[rows])
                 energies[rows] += sum(factor.energy(x, plan.penalty) for factor in plan.compiled)
-                if own:
+                if has_own_energy:
                     energies[rows] += model.own_energy(x) + sum(v.energy(x) for v in model.parts(Variance))
         return energies
-
-    def sum_by_rows(self, body: Function, *arguments: Any) -> Array:
-        """A sum for each chain. Threads add up runs of rows, and the host those, in a fixed order."""
-        device, n_parts = self.plan.device, -(-self.plan.n_rows // ENERGY_ROWS)
-        if self._parts is None:
-            self._parts = device.zeros(n_parts * self.n_chains, np.float64)
-        records = self.plan.wiring, self.buffers
-        device.for_each(body, range(n_parts), self.n_chains, *records, *arguments, self._parts)
-        return device.download(self._parts).reshape(n_parts, self.n_chains).sum(axis=0)
 
 
 def _sweep_share(chains: Chains, betas: Array, rule: Rule, hidden_only: bool, n_draws: int) -> Array | None:

@@ -63,7 +63,7 @@ def colour_units(model: Model, *, blocks_by_parity: bool = False) -> tuple[Array
     firsts, seconds = [], []
     for part in model.parts(Couplings):
         if blocks_by_parity and isinstance(part, Block):
-            # A path of three links through two new nodes is as odd as a direct edge.
+            # A path of three links through two new nodes has the same parity as a direct edge.
             near, far = unit_of[part.first], unit_of[part.second]
             firsts += [near, far, np.array([n_nodes])]
             seconds += [np.full(near.size, n_nodes), np.full(far.size, n_nodes + 1), np.array([n_nodes + 1])]

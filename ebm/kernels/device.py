@@ -1,66 +1,29 @@
-"""What the plan, the chains and the learner ask of a device."""
+"""The interface of a device: memory, parallel loops and matrix products."""
 
 from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
+
+from numpy.typing import DTypeLike
 
 from ebm.kernels.compiler.jit import Function, inline
-from ebm.kernels.layout import MatrixView, Schedule, Units
-from ebm.runtime.checks import Array, whole_number
-from ebm.runtime.workers import STEP_SECONDS, Workers
-
-if TYPE_CHECKING:
-    from ebm.kernels.chains import Chains
-    from ebm.kernels.plan import Plan, Segments
-    from ebm.kernels.updates import Variant
-
-
-class Recording(NamedTuple):
-    """Where to write the states after every `thin`-th sweep: (n_draws, n_chains, n_units), flat."""
-
-    states: Any
-    thin: int
-    units: Units
-
-
-class Loop(ABC):
-    """One way of running updates over a set of chains."""
-
-    lanes = 1
-    keeps_sums = True
-    records = False
-    """Whether `sweep` can record states itself. If not, it is called once per draw."""
-
-    def state_dtype(self, plan: Plan) -> Any:
-        return plan.precision.weight
-
-    @abstractmethod
-    def sweep(
-        self,
-        chains: Chains,
-        variant: Variant,
-        segments: list[Segments],
-        schedule: Schedule,
-        recording: Recording,
-    ) -> None: ...
-
-    @abstractmethod
-    def pairwise_energies(self, chains: Chains) -> Array:
-        """What biases and weights add to each chain's energy."""
+from ebm.kernels.layout import MatrixView
+from ebm.runtime.checks import Array
+from ebm.runtime.workers import Workers
 
 
 class Device(ABC):
     name: str
     step_seconds: float
-    """How long the device works before the host looks in."""
+    """How long the device may work before the host checks the clock and Ctrl-C."""
     workers: Workers | None = None
-    """Those who do the sweeps in its place, each on a device of this kind."""
+    """An executor's workers. If set, they run the sweeps, each on its own device of this kind."""
 
     @abstractmethod
-    def zeros(self, size: int, dtype: Any) -> Any: ...
+    def zeros(self, size: int, dtype: DTypeLike) -> Any: ...
 
     @abstractmethod
     def upload(self, array: Array) -> Any:
@@ -103,19 +66,6 @@ class Device(ABC):
     def in_parts(self, task: Callable[[int, int], None], count: int, work: float) -> None:
         """Call ``task(first, stop)`` on ranges that cover `count` items, of `work` in all."""
 
-    @abstractmethod
-    def loop_for(self, plan: Plan, n_chains: int) -> Loop: ...
-
-    @abstractmethod
-    def draw_layer(
-        self, chains: Chains, variant: Variant, segments: Segments, schedule: Schedule, first: int, stop: int
-    ) -> None:
-        """Update one side of some chains, for one sweep, from sums that are already there."""
-
-    @abstractmethod
-    def energies_from_sums(self, chains: Chains, coupled: range, share: float) -> Array:
-        """The energy of all biases, and a share of that of the `coupled` rows' kept sums."""
-
     def finish(self) -> None:  # noqa: B027
         """Wait for work that is still queued."""
 
@@ -127,24 +77,3 @@ def _one_lane(body: Function) -> Function:
         body(i, j, 0, *arguments)
 
     return one_lane
-
-
-def open_device(name: str, n_threads: int | None, executor: Any = None) -> Device:
-    """The device that the verbs' `device`, `n_threads` and `executor` arguments name."""
-    threads = None if n_threads is None else whole_number("n_threads", n_threads)
-    device = _local_device(name, threads)
-    if executor is not None:
-        device.workers, device.step_seconds = Workers(executor, threads), STEP_SECONDS
-    return device
-
-
-def _local_device(name: str, threads: int | None) -> Device:
-    if name == "cpu":
-        from ebm.kernels.cpu.device import Cpu
-
-        return Cpu(threads)
-    if name == "cuda":
-        from ebm.kernels.cuda.device import Cuda
-
-        return Cuda()
-    raise ValueError(f'device must be "cpu" or "cuda", not {name!r}')

@@ -33,7 +33,7 @@ from ebm.kernels.rules import FORBIDDEN
 from ebm.runtime.checks import Array
 
 MAX_TABLE_ENTRIES = 1 << 29
-GAVE_INFINITY, GAVE_NONSENSE = range(2)
+GAVE_INFINITY, GAVE_INVALID = range(2)
 """The columns of `Calls.events`."""
 
 
@@ -110,7 +110,7 @@ def table_uses(factors: list[Tabular], row_of: Array, n_rows: int) -> list[Array
                     members += [(position, category, 2 * category * step) for category in range(1, units.k)]
                 else:
                     members.append((position, 0, step if isinstance(units, Spin) else 2 * step))
-                    base += step * isinstance(units, Spin)
+                    base += step if isinstance(units, Spin) else 0
             positions, categories, member_step = np.array(members, dtype=np.int64).reshape(-1, 3).T
             member_rows.append((scopes[:, positions] + categories).ravel())
             member_steps.append(np.tile(member_step, len(scopes)))
@@ -210,10 +210,10 @@ def has_calls(wiring: Wiring, row: int) -> bool:
 
 @inline
 def _report(calls: Calls, use: int, terms: Any, n_lanes: int) -> None:
-    """Leave word for the host of each term that is not finite, and forbid its state."""
+    """Flag each term that is not finite in `calls.events`, and forbid its state."""
     for lane in range(n_lanes):
         if not abs(terms[lane]) < math.inf:
-            calls.events[calls.callee[use], GAVE_INFINITY if terms[lane] > 0 else GAVE_NONSENSE] = 1
+            calls.events[calls.callee[use], GAVE_INFINITY if terms[lane] > 0 else GAVE_INVALID] = 1
             terms[lane] = FORBIDDEN
 
 
@@ -267,9 +267,7 @@ def _evaluator(callees: tuple[Callee, ...], number: int) -> Function:
     return evaluate
 
 
-@functools.cache
-def _jitable(function: Function) -> Function:
-    return register_jitable(function)
+_jitable = functools.cache(register_jitable)
 
 
 @inline

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from abc import abstractmethod
 
-from ebm.kernels.device import Loop, Recording
-from ebm.kernels.layout import MatrixView, Schedule
+from ebm.kernels.layout import MatrixView
+from ebm.kernels.loop import DeviceChains, Loop, SweepRequest
+from ebm.kernels.plan import Plan, Segments
 from ebm.kernels.weights import Dense
 from ebm.runtime.checks import Array
-
-if TYPE_CHECKING:
-    from ebm.kernels.chains import Chains
-    from ebm.kernels.plan import Plan, Segments
-    from ebm.kernels.updates import Variant
 
 
 def fill_sums(plan: Plan, states: MatrixView, sums: MatrixView, n_chains: int, side: int) -> None:
@@ -27,44 +23,44 @@ def fill_sums(plan: Plan, states: MatrixView, sums: MatrixView, n_chains: int, s
     )
 
 
-def _fill_chain_sums(chains: Chains, first: int, stop: int, side: int) -> None:
+def _fill_chain_sums(chains: DeviceChains, first: int, stop: int, side: int) -> None:
     state, sums, n_rows = chains.buffers.state, chains.buffers.sums, chains.plan.n_rows
-    fill_sums(
-        chains.plan,
-        MatrixView(state, first * n_rows, n_rows),
-        MatrixView(sums, first * n_rows, n_rows),
-        stop - first,
-        side,
-    )
+    views = MatrixView(state, first * n_rows, n_rows), MatrixView(sums, first * n_rows, n_rows)
+    fill_sums(chains.plan, *views, stop - first, side)
 
 
 class Layers(Loop):
     """Only the side that was updated last has current sums, and its product is not repeated."""
 
-    def sweep(
-        self,
-        chains: Chains,
-        variant: Variant,
-        segments: list[Segments],
-        schedule: Schedule,
-        recording: Recording,
+    @abstractmethod
+    def draw_layer(
+        self, chains: DeviceChains, request: SweepRequest, layer: Segments, first: int, stop: int
     ) -> None:
-        device, current_at_first = chains.plan.device, chains.current_side
+        """Update one side of the chains from `first` up to `stop`, from sums that are current."""
+
+    @abstractmethod
+    def energies_from_sums(self, chains: DeviceChains, coupled: range) -> Array:
+        """The energy of all biases and of the weights into the `coupled` rows, whose sums are current."""
+
+    def sweep(self, chains: DeviceChains, request: SweepRequest) -> None:
+        device, schedule = chains.plan.device, request.schedule
 
         def sweep_some(first: int, stop: int) -> None:
-            current = current_at_first
+            current = chains.current_side
             for sweep in range(schedule.n_sweeps):
-                for layer in segments:
+                single = request._replace(schedule=schedule.only(sweep))
+                for layer in request.segments:
                     if layer.side != current:
-                        _fill_chain_sums(chains, first, stop, current := layer.side)
-                    device.draw_layer(chains, variant, layer, schedule.only(sweep), first, stop)
+                        current = layer.side
+                        _fill_chain_sums(chains, first, stop, current)
+                    self.draw_layer(chains, single, layer, first, stop)
 
         device.in_parts(sweep_some, chains.n_chains, chains.plan.work * schedule.n_sweeps * chains.n_chains)
         if schedule.n_sweeps:
-            chains.current_side = segments[-1].side
+            chains.current_side = request.segments[-1].side
 
-    def pairwise_energies(self, chains: Chains) -> Array:
+    def pairwise_energies(self, chains: DeviceChains) -> Array:
         if chains.current_side is None:
             _fill_chain_sums(chains, 0, chains.n_chains, 1)
             chains.current_side = 1
-        return chains.plan.device.energies_from_sums(chains, chains.plan.sides[chains.current_side], 1.0)
+        return self.energies_from_sums(chains, chains.plan.sides[chains.current_side])

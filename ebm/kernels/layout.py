@@ -50,8 +50,8 @@ class MatrixView(NamedTuple):
 
 
 @inline
-def entry(window: MatrixView, row: int, column: int) -> int:
-    return window.offset + row * window.row_step + column * window.column_step
+def entry(matrix: MatrixView, row: int, column: int) -> int:
+    return matrix.offset + row * matrix.row_step + column * matrix.column_step
 
 
 class Wiring(NamedTuple):
@@ -113,6 +113,14 @@ class Schedule(NamedTuple):
     def only(self, sweep: int, n_sweeps: int = 1) -> Schedule:
         offset, first = self.offset + sweep * self.sweep_step, self.first_sweep + sweep
         return Schedule(self.betas, offset, self.sweep_step, self.chain_step, n_sweeps, first)
+
+
+class Recording(NamedTuple):
+    """Where to write the states after every `thin`-th sweep: (n_draws, n_chains, n_units), flat."""
+
+    states: Any
+    thin: int
+    units: Units
 
 
 class Site(NamedTuple):

@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ebm.graph.convert import biases
 from ebm.graph.factors import CompiledFunction, FactorError, Tabular
+from ebm.graph.matrices import biases
 from ebm.graph.model import Model
 from ebm.graph.terms import BuiltIn, Couplings, Variance
 from ebm.graph.units import Categorical, Gaussian, TwoValued, Unit
 from ebm.kernels import factors, structure
+from ebm.kernels.device import Device
 from ebm.kernels.layout import FIRST, Units, Wiring, padded
 from ebm.kernels.precision import choose_precision
 from ebm.kernels.rules import FORBIDDEN, Rule
 from ebm.kernels.updates import CATEGORICAL, GAUSSIAN, TWO_VALUED, Variant
 from ebm.kernels.weights import Dense, Sparse
 from ebm.runtime.checks import Array
-
-if TYPE_CHECKING:
-    from ebm.kernels.device import Device
-    from ebm.runtime.workers import Parcel
+from ebm.runtime.workers import Parcel
 
 UPDATE_WORK = 12
 """Drawing a unit costs about as much as this many weights."""
@@ -60,7 +58,9 @@ class Plan:
         penalty: float = FORBIDDEN,
         storage: structure.Storage | None = None,
     ) -> None:
-        self.device, self.beta, self._model = device, beta, model
+        self._model = model
+        self.device = device
+        self.beta = beta
         self.options: dict[str, Any] = {"n_chains": n_chains, "clamped": clamped, "storage": storage}
         self.options.update(beta=beta, ends_cold=ends_cold, learning=learning, anchor=anchor, penalty=penalty)
         self.parcel: Parcel | None = None
@@ -73,18 +73,18 @@ class Plan:
         self.callees = factors.callees_of(self.compiled)
         kinds = [_kind_of(group.units) for group in model.groups.values()]
         self.kinds = tuple(sorted(set(kinds), key=str))
-        self.offset, self.state_dtype = model.offset, model.state_dtype
+        self.offset = model.offset
+        self.state_dtype = model.state_dtype
         self.is_discrete = set(kinds) <= {TWO_VALUED, CATEGORICAL}
         self.has_finite_values = all(group.units.values for group in model.groups.values())
         self.precision = choose_precision(model, beta, learning=learning, ends_cold=ends_cold)
         self.penalty = FORBIDDEN * self.precision.unit if penalty == FORBIDDEN else penalty
         self.narrowest_state = np.int8 if self.is_discrete and not learning else self.precision.weight
 
-        found = (
-            structure.arrange(model, storage)
-            if storage
-            else structure.analyse(model, n_chains, learning=learning)
-        )
+        if storage:
+            found = structure.arrange(model, storage)
+        else:
+            found = structure.analyse(model, n_chains, learning=learning)
         self.storage = found.storage
         self._order_rows(found, np.array([self.kinds.index(kind) for kind in kinds]))
         parts = model.parts(Couplings)
@@ -99,7 +99,7 @@ class Plan:
         self.work = 2 * sum(part.n_pairs for part in parts) + UPDATE_WORK * (model.n_features + uses)
         """About how many multiplications one sweep of one chain takes."""
 
-    def _order_rows(self, found: structure.Structure, kind_of_group: Array) -> None:
+    def _order_rows(self, found: structure.Arrangement, kind_of_group: Array) -> None:
         model, groups = self._model, self._model.groups.values()
         width, hidden, kind = np.diff(model.starts), model.hidden, kind_of_group[model.group_of]
         low = np.array([getattr(group.units, "low", 0) for group in groups])[model.group_of]
@@ -125,29 +125,28 @@ class Plan:
         cuts = np.r_[0, np.flatnonzero(np.diff(traits).any(axis=0)) + 1, model.n_units]
         leaders = order[cuts[:-1]]
         columns = kind[leaders], self.first_row[leaders], stops[cuts[1:] - 1], width[leaders], low[leaders]
-        table, free = np.column_stack(columns).astype(np.int32), ~self.clamped[leaders]
+        table = np.column_stack(columns).astype(np.int32)
+        free = ~self.clamped[leaders]
         self.segments = {
             False: self._by_side(table[free]),
             True: self._by_side(table[free & hidden[leaders]]),
         }
-        """What a sweep visits, by whether it keeps to the hidden units."""
+        """What a sweep visits. The key is `hidden_only`."""
 
     def _by_side(self, table: Array) -> list[Segments]:
-        parts = (
-            table[(table[:, FIRST] >= side.start) & (table[:, FIRST] < side.stop)] for side in self.sides
-        )
-        return [
-            Segments(part, self.device.upload(part), side) for side, part in enumerate(parts) if len(part)
-        ]
+        first, upload = table[:, FIRST], self.device.upload
+        parts = (table[(first >= side.start) & (first < side.stop)] for side in self.sides)
+        return [Segments(part, upload(part), side) for side, part in enumerate(parts) if len(part)]
 
-    def by_row(self, values: Any, fill: float = 0.0) -> Array:
+    def by_row(self, values: Array | float, fill: float = 0.0) -> Array:
         """Spread a value per feature over the rows."""
         rows = np.full(self.n_rows, fill, dtype=self.precision.real)
         rows[self.row_of] = values
         return rows
 
     def _wire(self) -> Wiring:
-        upload, (real, _, scale, unit), model = self.device.upload, self.precision, self._model
+        upload, model = self.device.upload, self._model
+        real, _, scale, unit = self.precision
         variance = np.ones(model.n_features)
         for part in model.parts(Variance):
             variance[part.columns] = part.parameters
@@ -163,7 +162,7 @@ class Plan:
         return Wiring(
             bias=upload(self.by_row(biases(model) / unit) - self._anchor),
             anchor=upload(real(self.beta * unit) * self._anchor),
-            anchored=real(self.beta * self.is_anchored),
+            anchored=real(self.beta if self.is_anchored else 0),
             inverse_unit=real(1 / unit),
             variance=upload(self.by_row(variance, fill=1.0)),
             scale=real(scale),
@@ -180,9 +179,9 @@ class Plan:
         values = [part.parameters for part in self._model.parts(Couplings)]
         if unit != 1:
             values = [own / unit for own in values]
-        return self.weights.pack(
-            [np.rint(own / scale) for own in values] if dtype is np.int16 else values, dtype
-        )
+        if dtype is np.int16:
+            values = [np.rint(own / scale) for own in values]
+        return self.weights.pack(values, dtype)
 
     def _table_energies(self) -> Array:
         energies = factors.table_energies(self.tabular, self.penalty) / self.precision.unit
@@ -199,7 +198,7 @@ class Plan:
         if not self.compiled:
             return None
         events = self.device.download(self.wiring.calls.events)
-        for factor in itertools.compress(self.compiled, events[:, factors.GAVE_NONSENSE]):
+        for factor in itertools.compress(self.compiled, events[:, factors.GAVE_INVALID]):
             raise FactorError(f"{factor!r} gave NaN or minus infinity for a state that a chain tried")
         return next(itertools.compress(self.compiled, events[:, factors.GAVE_INFINITY]), None)
 
@@ -216,14 +215,11 @@ class Plan:
     def _pull(self) -> None:
         download, model = self.device.download, self._model
         bias, variance = (download(rows)[self.row_of] for rows in (self.wiring.bias, self.wiring.variance))
-        learned: dict[int, Array] = dict(
-            zip(map(id, self.weights.parts), self.weights.unpack(download(self.wiring.weight)), strict=True)
-        )
+        weights = self.weights.unpack(download(self.wiring.weight))
+        learned = dict(zip(map(id, self.weights.parts), weights, strict=True))
         for group in model.groups.values():
-            learned[id(group.bias)], learned[id(group.variance)] = (
-                bias[group.columns],
-                variance[group.columns],
-            )
+            learned[id(group.bias)] = bias[group.columns]
+            learned[id(group.variance)] = variance[group.columns]
         for term in model.terms:
             if id(term) in learned and not term.frozen:
                 term.parameters = learned[id(term)].reshape(term.parameters.shape)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ebm.graph.convert import biases
 from ebm.graph.factors import CompiledFunction, Tabular
+from ebm.graph.matrices import biases
 from ebm.graph.model import Model
 from ebm.graph.terms import Couplings
 from ebm.graph.units import is_tabular
@@ -29,9 +29,9 @@ EPSILON = float(np.finfo(float).eps)
 
 
 class Precision(NamedTuple):
-    real: Any
+    real: type[np.float32 | np.float64]
     """The type of biases, fields and betas."""
-    weight: Any
+    weight: type[np.int16 | np.float32 | np.float64]
     scale: float
     """What one unit of a stored weight is worth."""
     unit: float
@@ -41,7 +41,7 @@ class Precision(NamedTuple):
 def energy_unit(model: Model, beta: float) -> float:
     """A power of two near the temperature, so that the kernels' limits on beta suit energies of any size.
 
-    A discrete model tells no temperatures apart that lie far outside the range of its coefficients.
+    For a discrete model it is clipped to the range of the coefficients: far outside, temperatures act alike.
     """
     unit = 1 / beta if beta else math.inf
     if not (_is_ordinary(unit) or _has_unknown_sizes(model)):
@@ -67,8 +67,10 @@ def choose_precision(model: Model, beta: float, *, learning: bool, ends_cold: bo
         return Precision(np.float64, np.float64, 1.0, unit)
     couplings, ones = model.parts(Couplings), np.ones(model.n_features)
     weights, others = _weight_sizes(model), _other_sizes(model)
-    reach = sum((part.spread(own, ones) for part, own in zip(couplings, weights, strict=True)), 0 * ones)
-    largest = reach.max() + max(own.max(initial=0) for own in others)
+    row_sums = sum(
+        (part.spread(own, ones) for part, own in zip(couplings, weights, strict=True)), np.zeros_like(ones)
+    )
+    largest = row_sums.max() + max(own.max(initial=0) for own in others)
     if (
         beta * largest >= MAX_DRIVE
         or largest >= MAX_FLOAT32_FIELD
@@ -79,9 +81,8 @@ def choose_precision(model: Model, beta: float, *, learning: bool, ends_cold: bo
         smallest = min((own.min(where=own > 0, initial=np.inf) for own in weights), default=np.inf)
         # Quarters cover integer problems, and their Ising forms, whose smallest weight is not 1.
         for scale in (smallest if smallest < np.inf else unit, 0.25):
-            if reach.max() <= scale * np.iinfo(np.int16).max and all(
-                _are_multiples(w, scale) for w in weights
-            ):
+            fits_int16 = row_sums.max() <= scale * np.iinfo(np.int16).max
+            if fits_int16 and all(_are_multiples(w, scale) for w in weights):
                 return Precision(np.float32, np.int16, float(scale / unit), unit)
     return Precision(np.float32, np.float32, 1.0, unit)
 
@@ -107,7 +108,7 @@ def _resolves_small_terms(sizes: list[Array], largest: float) -> bool:
 
 
 def _are_multiples(values: Array, scale: float) -> bool:
-    # A glance at a few settles it for most real-valued weights.
+    # Checking a sample first rules out most real-valued weights cheaply.
     ratios = (some / scale for some in (values.ravel()[:: 1 + values.size // SAMPLE], values))
     return all((np.abs(own - np.rint(own)) <= 1e-12 * own).all() for own in ratios)
 

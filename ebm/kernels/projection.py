@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from numpy import float64, int64
+from numpy.typing import ArrayLike, DTypeLike
 
 from ebm.graph.terms import row_chunks
 from ebm.kernels.compiler.jit import Function, inline
@@ -50,7 +52,7 @@ _exp_near_zero, _atanh_series = _polynomial(EXP), _polynomial(ATANH)
 
 
 @inline
-def _decay(x: float) -> float:
+def _exp_minus_abs(x: float) -> float:
     """exp(-|x|), to float64 accuracy."""
     exponent = -where(abs(x) < UNDERFLOW, abs(x), UNDERFLOW)
     rounded = float64(exponent * LOG2_E + ROUNDER)
@@ -72,7 +74,7 @@ def _gain(row: int, unit: int, sums: MatrixView, bias: Any, low: Any) -> Any:
 
 @inline
 def _precise_sigmoid(x: float) -> float:
-    decay = _decay(x)
+    decay = _exp_minus_abs(x)
     return where(x > 0, 1.0, decay) / (1.0 + decay)
 
 
@@ -91,7 +93,7 @@ def _precise_mean(row: int, unit: int, sums: MatrixView, bias: Any, low: Any, ou
 @inline
 def _log_normaliser(row: int, unit: int, sums: MatrixView, bias: Any, low: Any, out: Any) -> None:
     gain = _gain(row, unit, sums, bias, low)
-    decay = _decay(gain)
+    decay = _exp_minus_abs(gain)
     s = decay / (2.0 + decay)  # ln(1 + decay) = 2 atanh(s)
     peak = where(gain > 0, gain, 0.0) + gain * (0.5 * gather(low, unit))
     store(out, row * bias.size + unit, peak + s * _atanh_series(s * s))
@@ -103,7 +105,9 @@ class Projection:
     `low` is 0 for each binary unit and -1 for each spin. Only `fields` suits other units.
     """
 
-    def __init__(self, device: Device, weights: Array, bias: Array, dtype: Any, low: Any = 0) -> None:
+    def __init__(
+        self, device: Device, weights: Array, bias: Array, dtype: DTypeLike, low: ArrayLike = 0
+    ) -> None:
         self.device, self.dtype = device, np.dtype(dtype)
         self.n_inputs, self.n_outputs = weights.shape
         matrix = Matrix.of(range(self.n_inputs), range(self.n_outputs))
@@ -146,20 +150,17 @@ def map_rows(
     `width` is how many numbers `function` holds for each row.
     """
 
-    def convert(rows: slice) -> None:
-        out[rows] = function(data[rows].toarray() if sp.issparse(data) else data[rows])
+    def convert(some: list[slice], first: int, stop: int) -> None:
+        for rows in some[first:stop]:
+            out[rows] = function(data[rows].toarray() if sp.issparse(data) else data[rows])
 
-    # Small pieces stay in a CPU's cache, while a GPU needs large ones to repay its launches.
+    # Small pieces stay in a CPU's cache, while a GPU needs large ones to outweigh the cost of a launch.
     pieces = row_chunks(len(out), width * (8 if device.name == "cpu" else 1))
     step = 256
     with progress_bar("Computing", progress) as report:
         for done in range(0, len(pieces), step):
             some = pieces[done : done + step]
-
-            def task(first: int, stop: int, some: list[slice] = some) -> None:
-                for rows in some[first:stop]:
-                    convert(rows)
-
-            device.in_parts(task, len(some), (some[-1].stop - some[0].start) * width * ROW_WORK)
+            work = (some[-1].stop - some[0].start) * width * ROW_WORK
+            device.in_parts(functools.partial(convert, some), len(some), work)
             report(some[-1].stop / len(out))
     return out

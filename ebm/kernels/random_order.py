@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32, int8, uint32, uint64
 
-from ebm.graph.convert import biases, couplings
+from ebm.graph.matrices import biases, couplings
 from ebm.graph.model import Model
 from ebm.kernels.compiler.jit import Function, inline
 from ebm.kernels.compiler.primitives import cast
+from ebm.kernels.csr import CSR
 from ebm.kernels.device import Device
 from ebm.kernels.noise import subkey, word
 from ebm.kernels.precision import energy_unit, kernel_betas
@@ -64,7 +65,7 @@ def sweep_in_random_order(
     weights = (upper + upper.T).tocsr() / unit
     fields = (weights @ spins.T).T.reshape(spins.shape) + biases(model) / unit
     keys = np.random.default_rng(seed).integers(1 << 32, size=(len(spins), 2), dtype=uint32)
-    wiring = weights.indptr.astype(np.int64), weights.indices.astype(uint32), weights.data
+    wiring = CSR.from_scipy(weights)
     arrays = _Arrays(*map(device.upload, (*wiring, spins.astype(int8), fields, keys)))
     work = len(spins) * (UPDATE_WORK * model.n_units + weights.nnz)
 

@@ -1,28 +1,26 @@
-"""Split chains over an executor's workers, with the very result that they would have had here.
+"""Split chains over an executor's workers, with exactly the result of a local run.
 
-A task carries all that its chains consist of, and brings it back. Workers keep nothing but the plan,
+A task carries the whole state of its chains, there and back. Workers keep nothing but the plan,
 so any worker can take any task.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ebm.graph.model import Model
+from ebm.kernels.backends import open_device
 from ebm.kernels.compiler.jit import Function
-from ebm.kernels.device import open_device
+from ebm.kernels.loop import DeviceChains, Loop
 from ebm.kernels.plan import Plan
 from ebm.runtime.checks import Array
 from ebm.runtime.seeds import stream
 
-if TYPE_CHECKING:
-    from ebm.kernels.chains import Chains
-
 
 class Contents(NamedTuple):
-    """The buffers of some chains, with a row for each block of lanes, and how far they have come."""
+    """The buffers of some chains, with a row for each block of lanes, and the number of sweeps done."""
 
     state: Array
     sums: Array
@@ -35,7 +33,7 @@ class Contents(NamedTuple):
         return Contents(self.state[own], self.sums[own], self.pinned[own], self.keys[:, own], *self[4:])
 
 
-def apply(chains: Chains, function: Function, betas: Array, *arguments: Any) -> Any:
+def apply(chains: DeviceChains, function: Function, betas: Array, *arguments: Any) -> Any:
     """``function(chains, betas, *arguments)``, on the device's workers if it has any.
 
     It must treat each chain by itself, and return None or an array whose second axis is the chains.
@@ -55,9 +53,7 @@ def apply(chains: Chains, function: Function, betas: Array, *arguments: Any) -> 
         tasks.append((type(chains), chains.loop, own.stop - own.start, whole.of_blocks(blocks), call))
     parts, results, events = zip(*workers.map(_run_part, plan.parcel, tasks), strict=True)
     state, sums = np.concatenate([p.state for p in parts]), np.concatenate([p.sums for p in parts])
-    _fill(
-        chains, whole._replace(state=state, sums=sums, side=parts[0].side, sweeps_done=parts[0].sweeps_done)
-    )
+    _fill(chains, parts[0]._replace(state=state, sums=sums, pinned=whole.pinned, keys=whole.keys))
     if plan.compiled:
         plan.device.overwrite(plan.wiring.calls.events, np.max([_events(plan), *events], axis=0))
     return None if results[0] is None else np.concatenate(results, axis=1)
@@ -68,7 +64,7 @@ def _plan(model: Model, device: str, n_threads: int, options: dict[str, Any]) ->
 
 
 def _run_part(
-    plan: Plan, kind: type[Chains], loop: Any, n_chains: int, contents: Contents, call: tuple[Any, ...]
+    plan: Plan, kind: type[DeviceChains], loop: Loop, n_chains: int, contents: Contents, call: tuple[Any, ...]
 ) -> tuple[Contents, Any, Array | None]:
     chains = kind(plan, n_chains, stream(0), pinnable=bool(contents.pinned.size), loop=loop)
     _fill(chains, contents)
@@ -81,14 +77,14 @@ def _events(plan: Plan) -> Array:
     return plan.device.download(plan.wiring.calls.events)
 
 
-def _contents(chains: Chains) -> Contents:
+def _contents(chains: DeviceChains) -> Contents:
     state, sums, pinned, keys = map(chains.plan.device.download, chains.buffers[:4])
     n_blocks = -(-chains.n_chains // chains.loop.lanes)
     by_block = (buffer.reshape(n_blocks, buffer.size // n_blocks) for buffer in (state, sums, pinned))
     return Contents._make([*by_block, keys.reshape(2, n_blocks, -1), chains.current_side, chains.sweeps_done])
 
 
-def _fill(chains: Chains, contents: Contents) -> None:
+def _fill(chains: DeviceChains, contents: Contents) -> None:
     for buffer, values in zip(chains.buffers[:4], contents[:4], strict=True):
         if values.size:
             chains.plan.device.overwrite(buffer, values.ravel())

@@ -31,7 +31,7 @@ class Rule:
     decide: Function = field(repr=False)
 
     def __reduce__(self) -> str:
-        """Travel by name, so that another process finds the kernels that it has compiled."""
+        """Pickle by name, so that another process finds the kernels that it has compiled."""
         return self.name.upper().replace(" ", "_")
 
 

@@ -19,17 +19,17 @@ FEW_CHAINS = 4
 NARROWEST_LAYER = 8
 LAYER_DENSITY = 0.2
 LAYER_WORK = 1 << 18
-"""Weights times chains from which a matrix product repays its launch."""
+"""Weights times chains from which a matrix product is worth its launch."""
 
 
-class Structure(NamedTuple):
+class Arrangement(NamedTuple):
     storage: Storage
     colour: Array
     """For each unit: its colour class, its side if in layers, or 0 if dense."""
     degree: Array
 
 
-def analyse(model: Model, n_chains: int, *, learning: bool) -> Structure:
+def analyse(model: Model, n_chains: int, *, learning: bool) -> Arrangement:
     n_pairs, n = sum(part.n_pairs for part in model.parts(Couplings)), model.n_features
     if model.parts(CompiledFunction):
         return arrange(model, "sparse")
@@ -56,23 +56,23 @@ def _highest_degree(model: Model) -> int:
     )
 
 
-def arrange(model: Model, storage: Storage) -> Structure:
+def arrange(model: Model, storage: Storage) -> Arrangement:
     """The colours that one kind of storage needs."""
     if storage == "sparse":
-        return Structure(storage, *colour_units(model))
+        return Arrangement(storage, *colour_units(model))
     if storage == "dense":
-        return Structure(storage, *np.zeros((2, model.n_units), dtype=np.int32))
+        return Arrangement(storage, *np.zeros((2, model.n_units), dtype=np.int32))
     layers = _as_layers(model)
     if layers is None:
         raise ValueError("Only a bipartite model without factors can be stored as layers")
     return layers
 
 
-def _as_layers(model: Model) -> Structure | None:
+def _as_layers(model: Model) -> Arrangement | None:
     if model.parts(Factor) or any(block.within and block.n_pairs > 1 for block in model.parts(Block)):
         return None
     colour, _ = colour_units(model, blocks_by_parity=True)
     if colour.max() != 1:
         return None
     # With the visible side first, a sweep ends on the hidden side, whose sums learning can reuse.
-    return Structure("layers", colour ^ colour[model.hidden.argmin()], np.zeros_like(colour))
+    return Arrangement("layers", colour ^ colour[model.hidden.argmin()], np.zeros_like(colour))

@@ -1,4 +1,4 @@
-"""Move values between arrays of states and the rows of chains. These run under `Device.for_each`."""
+"""Move values between arrays of states and the rows of chains."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ from typing import Any
 from ebm.kernels.compiler.jit import Function, inline
 from ebm.kernels.compiler.primitives import cast, gather, store
 from ebm.kernels.factors import unit_value
-from ebm.kernels.layout import Buffers, Units, offset_of
+from ebm.kernels.layout import Buffers, Recording, Units, offset_of
+
+RECORD_TILE = 128
+"""Lanes are read out this many units at a time, so that those rows stay in the first cache."""
 
 
 @inline
@@ -40,6 +43,17 @@ def decode(chain: int, unit: int, chains: Buffers, units: Units, states: Any, fi
     row, width = gather(units.row, unit), gather(units.width, unit)
     value = unit_value(chains.state, offset_of(chains, chain), chains.lanes, row, width)
     store(states, (first_state + chain) * units.row.size + unit, cast(value, states.dtype))
+
+
+@inline
+def record(chains: Buffers, recording: Recording, sweep: int, first: int, stop: int) -> None:
+    """Called by a CPU loop after each sweep, to write out the states if a draw is due."""
+    if recording.thin and (sweep + 1) % recording.thin == 0:
+        n_units, first_state = recording.units.row.size, sweep // recording.thin * chains.n_chains
+        for tile in range(0, n_units, RECORD_TILE):
+            for chain in range(first, min(stop, chains.n_chains)):
+                for unit in range(tile, min(tile + RECORD_TILE, n_units)):
+                    decode(chain, unit, chains, recording.units, recording.states, first_state)
 
 
 @inline

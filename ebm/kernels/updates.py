@@ -37,7 +37,7 @@ MAX_SHRINKS = 100
 
 @dataclass(frozen=True)
 class Variant:
-    """Everything that is fixed when a sweep is compiled. Unused abilities then cost nothing."""
+    """Everything that is fixed when a sweep is compiled. Unused features then cost nothing."""
 
     rule: Rule
     kinds: tuple[Any, ...]
@@ -76,7 +76,7 @@ class _Steps(NamedTuple):
 def updater(variant: Variant, kind: Any, access: Access, *, buffered: bool = False) -> Function:
     """`update(wiring, site, row, width, low, key, beta)` for one kind of unit.
 
-    If `buffered`, the noise waits in `site.noise`.
+    If `buffered`, the noise has been drawn ahead into `site.noise`.
     """
     total_of = access.total
 
@@ -97,14 +97,12 @@ def updater(variant: Variant, kind: Any, access: Access, *, buffered: bool = Fal
     return builders[kind](variant, steps) if kind in builders else _custom(variant, kind, steps)
 
 
-def visitor(variant: Variant, access: Access, *, buffered: bool = False) -> Function:
+def visitor(variant: Variant, access: Access) -> Function:
     """`visit(wiring, site, segments, segment, key, beta, skip, step)` updates units of a segment.
 
     It takes every `step`-th unit from number `skip` on, so that threads can share a segment.
     """
-    return by_kind(
-        [unit_by_unit(updater(variant, kind, access, buffered=buffered)) for kind in variant.kinds]
-    )
+    return by_kind([unit_by_unit(updater(variant, kind, access)) for kind in variant.kinds])
 
 
 def by_kind(functions: list[Function], kind: int = 0) -> Function:
@@ -182,6 +180,7 @@ def _two_valued(variant: Variant, steps: _Steps) -> Function:
 
 
 def _categorical(variant: Variant, steps: _Steps) -> Function:
+    """The Gumbel-max trick: the category with the largest score plus noise is a draw from the softmax."""
     drive, noise, assign, tables, calls = steps
     has_tables, has_calls = variant.has_tables, bool(variant.callees)
 
@@ -207,8 +206,8 @@ def _categorical(variant: Variant, steps: _Steps) -> Function:
 
 
 @inline
-def _stiffness(wiring: Wiring, beta: Value) -> Value:
-    """What multiplies a unit's own energy."""
+def _own_beta(wiring: Wiring, beta: Value) -> Value:
+    """The inverse temperature that multiplies a unit's own energy."""
     return wiring.anchored + cast(wiring.anchored == 0, wiring.bias.dtype) * wiring.inverse_unit * beta
 
 
@@ -239,7 +238,7 @@ def _gaussian(variant: Variant, steps: _Steps) -> Function:
 
     @inline
     def update(wiring: Wiring, site: Site, row: int, width: int, low: int, key: Value, beta: Value) -> None:
-        variance = load(wiring.variance, row, site.across) / _stiffness(wiring, beta)
+        variance = load(wiring.variance, row, site.across) / _own_beta(wiring, beta)
         mean = variance * drive(wiring, site, row, beta)
         new = mean + square_root(variance) * cast(noise(site, row, key), wiring.bias.dtype)
         if has_calls:  # noqa: SIM102 (a test of its own, so that Numba prunes the branch)
@@ -255,11 +254,11 @@ def _custom(variant: Variant, function: Function, steps: _Steps) -> Function:
     draw, has_calls = register_jitable(function), bool(variant.callees)
 
     @inline
-    def draw_lanes(field: Value, stiffness: Value, u: Value) -> Value:
+    def draw_lanes(field: Value, own_beta: Value, u: Value) -> Value:
         fields, betas = local_array(LANES, float64), local_array(LANES, float64)
         values = local_array(LANES, float64)
         store(fields, 0, field)
-        store(betas, 0, stiffness)
+        store(betas, 0, own_beta)
         store(values, 0, u)
         for lane in range(lane_count(u)):
             store(values, lane, draw(gather(fields, lane), gather(betas, lane), gather(values, lane)))
@@ -268,7 +267,7 @@ def _custom(variant: Variant, function: Function, steps: _Steps) -> Function:
     @inline
     def update(wiring: Wiring, site: Site, row: int, width: int, low: int, key: Value, beta: Value) -> None:
         old = read(site, row)
-        new = draw_lanes(drive(wiring, site, row, beta), _stiffness(wiring, beta), noise(site, row, key))
+        new = draw_lanes(drive(wiring, site, row, beta), _own_beta(wiring, beta), noise(site, row, key))
         if has_calls:
             # The draw knows nothing of factors, so it serves as a Metropolis-Hastings proposal.
             cost = beta * (calls(wiring, site, row, new) - calls(wiring, site, row, old))

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ebm.graph.terms import Block, Couplings, as_slice
 from ebm.kernels.colouring import adjacency
@@ -31,7 +32,7 @@ class Sparse:
         )
         self.parts = parts
 
-    def pack(self, values: Sequence[Array], dtype: Any) -> Array:
+    def pack(self, values: Sequence[Array], dtype: DTypeLike) -> Array:
         """Lay out one array per part, shaped like its parameters."""
         listed = [own[_listed(part)] for part, own in zip(self.parts, values, strict=True)]
         return np.concatenate([np.zeros(0), *listed]).astype(dtype)[self.pair]
@@ -77,9 +78,8 @@ class Matrix(NamedTuple):
         return self.offset + padded(len(self.sources)) * self.pitch
 
     def view(self, packed: Array) -> Array:
-        return packed[self.offset : self.stop].reshape(-1, self.pitch)[
-            : len(self.sources), : len(self.targets)
-        ]
+        whole = packed[self.offset : self.stop].reshape(-1, self.pitch)
+        return whole[: len(self.sources), : len(self.targets)]
 
 
 class Dense:
@@ -94,7 +94,7 @@ class Dense:
         self.backward = Matrix.of(sides[1], sides[0], self.forward.stop) if self.is_layered else self.forward
         self.pitch = self.forward.pitch
 
-    def pack(self, values: Sequence[Array], dtype: Any) -> Array:
+    def pack(self, values: Sequence[Array], dtype: DTypeLike) -> Array:
         """Lay out one array per part, shaped like its parameters. Weights on one pair add up."""
         packed = np.zeros(self.backward.stop, dtype=dtype)
         forward, backward = self.forward.view(packed), self.backward.view(packed)
@@ -107,9 +107,8 @@ class Dense:
                     backward[_grid(columns, rows)] += own.T
             else:
                 np.add.at(packed, (rows * self.forward.pitch + columns).ravel(), own.ravel())
-                np.add.at(
-                    packed, (self.backward.offset + columns * self.backward.pitch + rows).ravel(), own.ravel()
-                )
+                mirrored = self.backward.offset + columns * self.backward.pitch + rows
+                np.add.at(packed, mirrored.ravel(), own.ravel())
         return packed
 
     def unpack(self, packed: Array) -> list[Array]:
@@ -123,10 +122,10 @@ class Dense:
     def _place(self, part: Couplings) -> tuple[tuple[Array, Array], bool]:
         """A part's rows and columns in the forward matrix, and whether it lies there transposed."""
         first, second = self.row_of[part.first].astype(np.int64), self.row_of[part.second].astype(np.int64)
-        flipped = False
+        flipped = isinstance(part, Block) and bool(first[0] > second[0])
         if not isinstance(part, Block):
             first, second = np.minimum(first, second), np.maximum(first, second)
-        elif flipped := bool(first[0] > second[0]):
+        elif flipped:
             first, second = second, first
         return (first, second - self.forward.targets.start), flipped
 

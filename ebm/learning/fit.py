@@ -14,7 +14,7 @@ from ebm.graph.model import Model
 from ebm.graph.stack import accepts_stack
 from ebm.inference.arguments import require_model
 from ebm.inference.estimate import ConvergenceWarning
-from ebm.kernels.device import open_device
+from ebm.kernels.backends import open_device
 from ebm.learning import defaults, start
 from ebm.learning.checkpoints import Store
 from ebm.learning.clusters.calibration import calibrate

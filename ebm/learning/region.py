@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from ebm.graph.factors import Factor
-from ebm.graph.support import pairs_among, require_normalisable
+from ebm.graph.matrices import pairs_among
+from ebm.graph.normalisable import require_normalisable
 from ebm.graph.terms import Variance
 from ebm.learning.optimizer_state import OptimizerState
 from ebm.runtime.checks import Array

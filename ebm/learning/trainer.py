@@ -9,8 +9,8 @@ import numpy as np
 
 from ebm.graph.factors import Factor
 from ebm.graph.model import Model
+from ebm.graph.normalisable import require_normalisable
 from ebm.graph.shift import Shift, movable_deviations, shift_to
-from ebm.graph.support import require_normalisable
 from ebm.graph.terms import Block, Couplings
 from ebm.kernels.device import Device
 from ebm.kernels.plan import Plan

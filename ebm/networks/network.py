@@ -11,7 +11,7 @@ import numpy as np
 from ebm.graph.labels import Axis, align, is_frame, names_in
 from ebm.graph.model import Model
 from ebm.graph.units import Gaussian
-from ebm.kernels.device import open_device
+from ebm.kernels.backends import open_device
 from ebm.learning.data import Dataset
 from ebm.networks.passes import Forward
 from ebm.networks.passes import Layer as Layer

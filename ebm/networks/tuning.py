@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ebm.kernels.device import Device, open_device
+from ebm.kernels.backends import open_device
+from ebm.kernels.device import Device
 from ebm.learning.checkpoints import Store, data_identity, identity_of
 from ebm.learning.history import History
 from ebm.learning.loop import DivergenceError, Rates, Trainer, TrainingLoop, unchanged_on_error

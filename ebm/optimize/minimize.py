@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 from typing import Any, TypedDict, Unpack, overload
 
 from ebm.graph.model import Model
-from ebm.kernels.device import open_device
+from ebm.kernels.backends import open_device
 from ebm.optimize.annealing.method import Annealing
 from ebm.optimize.construction.method import Construction
 from ebm.optimize.population.method import Population, PopulationSearch

@@ -13,7 +13,7 @@ from matplotlib.colors import Colormap, Normalize
 from matplotlib.image import AxesImage
 from matplotlib.patches import Patch
 
-from ebm.graph.convert import couplings
+from ebm.graph.matrices import couplings
 from ebm.graph.model import Model
 from ebm.graph.terms import Couplings
 from ebm.inference.arguments import require_model

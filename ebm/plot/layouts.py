@@ -10,8 +10,8 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import dijkstra
 
-from ebm.graph.convert import couplings
 from ebm.graph.factors import Factor
+from ebm.graph.matrices import couplings
 from ebm.graph.model import Model
 from ebm.runtime.checks import Array
 

@@ -25,7 +25,8 @@ class Pacer:
 
     def __init__(self, device: Paced, work: float, seconds: float = float("inf")) -> None:
         self.seconds = min(seconds, device.step_seconds)
-        self.device, self.size = device, max(1, min(int(FIRST_STEP_WORK / work), MAX_STEP))
+        self.device = device
+        self.size = max(1, min(int(FIRST_STEP_WORK / work), MAX_STEP))
 
     def steps(self, count: int) -> Iterator[slice]:
         """Consecutive slices of ``range(count)``. Results never depend on where they are cut."""

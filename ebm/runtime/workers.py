@@ -70,7 +70,8 @@ class Workers:
         """``function(contents, *task)`` for each task. It gets copies, so that it can be tried again."""
         calls = (pickle.dumps((function, task)) for task in tasks)
         answers = self._gather([self._submit(_run, *parcel, call) for call in calls])
-        count_as_compiling(max(seconds * (process != _process()) for _, seconds, process in answers))
+        elsewhere = [seconds for _, seconds, process in answers if process != _process()]
+        count_as_compiling(max(elsewhere, default=0.0))
         return [result for result, _, _ in answers]
 
     def _submit(self, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.graph.convert import biases, change_of_values, couplings
 from ebm.graph.factors import Factor
+from ebm.graph.matrices import biases, change_of_values, couplings
 from ebm.graph.model import Model
 from ebm.graph.units import Categorical, TwoValued
 from ebm.kernels.chains import Chains

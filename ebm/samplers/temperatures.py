@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ebm.graph.convert import biases, change_of_values
 from ebm.graph.factors import CompiledFunction, Tabular
+from ebm.graph.matrices import biases, change_of_values
 from ebm.graph.model import Model
 from ebm.graph.shift import movable_deviations
 from ebm.graph.terms import Couplings, Variance

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from sklearn import neural_network
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
-from ebm.kernels.device import open_device
+from ebm.kernels.backends import open_device
 from ebm.kernels.projection import Projection, map_rows
 from ebm.learning.checkpoints import Store
 from ebm.learning.data import Dataset

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ebm.graph.display import name_of
+from ebm.graph.labels import is_frame
 from ebm.graph.model import Model
-from ebm.graph.states import is_frame
 from ebm.inference import exact
 from ebm.io.tables.columns import require_distinct
 from ebm.io.tables.files import DataTable, read_table

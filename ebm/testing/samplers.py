@@ -10,8 +10,8 @@ import numpy as np
 
 from ebm.graph.model import Model
 from ebm.graph.units import Binary, Spin, Unit
+from ebm.kernels.backends import open_device
 from ebm.kernels.chains import Chains
-from ebm.kernels.device import open_device
 from ebm.kernels.plan import Plan
 from ebm.runtime.checks import Array
 from ebm.runtime.seeds import stream

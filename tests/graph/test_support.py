@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from oracle import Case, complete, ring
 
 import ebm
-from ebm.graph import support
+from ebm.graph import normalisable
+from ebm.graph.ergodicity import frozen_by
+from ebm.graph.normalisable import require_normalisable
 from ebm.graph.states import as_clamp
-from ebm.graph.support import frozen_by, require_normalisable
 
 
 def is_normalisable(model, free=None):
@@ -31,7 +32,7 @@ def gaussians(n, edges=(), weights=0.0, variance=1.0):
     return model
 
 
-@given(st.integers(0, 999), st.sampled_from([0, support.MAX_DENSE]))
+@given(st.integers(0, 999), st.sampled_from([0, normalisable.MAX_DENSE]))
 def test_gaussians_are_refused_when_their_precision_is_indefinite(seed, max_dense):
     rng = np.random.default_rng(seed)
     weights, variance, free = rng.normal(0, 0.25, 28), rng.uniform(0.3, 2, 8), rng.random(8) < 0.9
@@ -39,7 +40,7 @@ def test_gaussians_are_refused_when_their_precision_is_indefinite(seed, max_dens
     precision[np.triu_indices(8, 1)] = -weights
     expected = np.linalg.eigvalsh(precision[free][:, free], "U").min() > 0
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(support, "MAX_DENSE", max_dense)
+        patch.setattr(normalisable, "MAX_DENSE", max_dense)
         assert is_normalisable(gaussians(8, complete(8), weights, variance), free) == expected
 
 

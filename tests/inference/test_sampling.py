@@ -14,8 +14,8 @@ import ebm
 from ebm.inference import mixing, sampling
 from ebm.inference.agreement import OBSERVATIONS, ConvergenceMonitor
 from ebm.inference.estimate import ConvergenceWarning
+from ebm.kernels.backends import open_device
 from ebm.kernels.chains import Chains
-from ebm.kernels.device import open_device
 from ebm.kernels.plan import Plan
 from ebm.runtime.seeds import stream
 from ebm.samplers.protocol import advance

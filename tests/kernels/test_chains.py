@@ -10,10 +10,10 @@ from oracle import FALSE_ALARM, complete, random_case
 from scipy import stats
 
 import ebm
+from ebm.kernels.backends import open_device
 from ebm.kernels.chains import Chains
 from ebm.kernels.colouring import colour_units
 from ebm.kernels.cpu import device as cpu
-from ebm.kernels.device import open_device
 from ebm.kernels.plan import Plan
 from ebm.kernels.rules import GIBBS
 from ebm.runtime.seeds import stream

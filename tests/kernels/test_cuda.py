@@ -18,9 +18,9 @@ from oracle import FALSE_ALARM, Case, assert_distributed, bipartite, chi_square,
 
 import ebm
 from ebm.graph import factors
+from ebm.kernels.backends import open_device
 from ebm.kernels.chains import Chains
 from ebm.kernels.compiler.jit import inline
-from ebm.kernels.device import open_device
 from ebm.kernels.layout import MatrixView
 from ebm.kernels.plan import Plan
 from ebm.kernels.rules import EAGER_METROPOLIS, GIBBS, METROPOLIS

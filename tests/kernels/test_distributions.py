@@ -13,8 +13,8 @@ from zoo import Exponential
 
 import ebm
 from ebm.graph import factors
+from ebm.kernels.backends import open_device
 from ebm.kernels.chains import Chains
-from ebm.kernels.device import open_device
 from ebm.kernels.plan import Plan
 from ebm.kernels.rules import GIBBS, MEAN
 from ebm.runtime.seeds import stream

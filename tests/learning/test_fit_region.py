@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ebm
-from ebm.graph.support import require_normalisable
+from ebm.graph.normalisable import require_normalisable
 from ebm.learning import region
 
 GRID = np.linspace(-6, 6, 4001)

@@ -12,7 +12,7 @@ from scipy import stats
 from scipy.special import expit, log_expit, log_softmax
 
 import ebm
-from ebm.kernels.device import open_device
+from ebm.kernels.backends import open_device
 from ebm.networks.passes import BackPropagation, Layer
 
 

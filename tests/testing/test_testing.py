@@ -9,7 +9,7 @@ import zoo
 from zoo import Exponential
 
 import ebm
-from ebm.graph.model import Declaration
+from ebm.graph.factor_graph import Declaration
 from ebm.testing import check_sampler, check_term, check_unit
 
 

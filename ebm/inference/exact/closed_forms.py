@@ -11,7 +11,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ebm.graph.support import coupling_matrix, require_normalisable
+from ebm.graph.matrices import coupling_matrix
+from ebm.graph.normalisable import require_normalisable
 from ebm.graph.terms import as_slice, row_chunks
 from ebm.graph.units import Gaussian, TwoValued, Unit
 from ebm.inference.exact.snapshot import Snapshot, choose, value_scores

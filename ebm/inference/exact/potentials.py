@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ebm.graph.factors import Factor
-from ebm.graph.support import coupling_matrix
+from ebm.graph.matrices import coupling_matrix
 from ebm.inference.exact.snapshot import Snapshot
 from ebm.inference.exact.structure import FreeGraph, joint_values
 from ebm.inference.exact.tally import Tally

@@ -11,7 +11,8 @@ from typing import TypeAlias
 import numpy as np
 
 from ebm.graph import wiring
-from ebm.graph.model import Declaration, Model
+from ebm.graph.factor_graph import Declaration
+from ebm.graph.model import Model
 from ebm.graph.units import MAX_CATEGORIES, Binary, Categorical
 from ebm.io.text import MAX_VARIABLES, LineError, quote
 from ebm.runtime.checks import Array

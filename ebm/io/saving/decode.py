@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from ebm.graph.factor_graph import Declaration
 from ebm.graph.group import Group
-from ebm.graph.model import Declaration, Model
+from ebm.graph.model import Model
 from ebm.graph.terms import Edges, Term
 from ebm.graph.units import Binary, Categorical, Gaussian, Spin, Unit
 from ebm.graph.wiring import label_block

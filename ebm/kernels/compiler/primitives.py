@@ -99,11 +99,9 @@ def _where(mask: Any, chosen: Any, otherwise: Any) -> Any:
     result = shaped_like(mask, element_type(otherwise if isinstance(otherwise, Vector) else chosen))
 
     def emit(context: Any, builder: Any, condition: Any, yes: Any, no: Any) -> Any:
-        branches = (
-            convert(context, builder, yes, chosen, result),
-            convert(context, builder, no, otherwise, result),
-        )
-        return builder.select(condition, *branches)
+        yes = convert(context, builder, yes, chosen, result)
+        no = convert(context, builder, no, otherwise, result)
+        return builder.select(condition, yes, no)
 
     return result, emit
 
@@ -172,9 +170,8 @@ def _load(array: Any, index: Any, like: Any) -> Any:
     result = shaped_like(like, array.dtype)
 
     def emit(context: Any, builder: Any, values: Any, at: Any, _: Any) -> Any:
-        pointer = address(
-            context, builder, array, values, context.cast(builder, at, index, types.intp), result
-        )
+        at = context.cast(builder, at, index, types.intp)
+        pointer = address(context, builder, array, values, at, result)
         return builder.load(pointer, align=array.dtype.bitwidth // 8)
 
     return result, emit
@@ -190,9 +187,8 @@ def _store(array: Any, index: Any, value: Any) -> Any:
     stored = shaped_like(value, array.dtype)
 
     def emit(context: Any, builder: Any, values: Any, at: Any, x: Any) -> None:
-        pointer = address(
-            context, builder, array, values, context.cast(builder, at, index, types.intp), stored
-        )
+        at = context.cast(builder, at, index, types.intp)
+        pointer = address(context, builder, array, values, at, stored)
         builder.store(convert(context, builder, x, value, stored), pointer, align=array.dtype.bitwidth // 8)
 
     return types.none, emit

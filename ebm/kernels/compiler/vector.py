@@ -41,9 +41,8 @@ def shaped_like(value: Any, dtype: Any) -> Any:
 
 
 def shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
-    return builder.shuffle_vector(
-        first, second, ir.Constant(ir.VectorType(ir.IntType(32), len(picks)), picks)
-    )
+    mask = ir.Constant(ir.VectorType(ir.IntType(32), len(picks)), picks)
+    return builder.shuffle_vector(first, second, mask)
 
 
 def convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:

@@ -1,7 +1,7 @@
 """Two-valued units of a dense model, a vector of rows at a time.
 
-The units must be updated in turn. All of a vector decide at once, the first that changes has its
-way, and those after it decide again. So units that stay as they are cost almost nothing.
+The units must be updated in turn. All of a vector decide at once, the first change is
+applied, and those after it decide again. So units that stay as they are cost almost nothing.
 """
 
 from __future__ import annotations

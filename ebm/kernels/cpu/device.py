@@ -5,28 +5,26 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numba.core import config
+from numpy.typing import DTypeLike
 
 from ebm.kernels.compiler.jit import Function, kernel, source_digest
 from ebm.kernels.compiler.primitives import lanes
 from ebm.kernels.cpu import many_chains, matrices, one_chain
-from ebm.kernels.device import Device, Loop
+from ebm.kernels.device import Device
 from ebm.kernels.layers import Layers
-from ebm.kernels.layout import PADDING, MatrixView, Schedule, padded
-from ebm.kernels.updates import Variant
+from ebm.kernels.layout import PADDING, MatrixView, padded
+from ebm.kernels.loop import DeviceChains, Loop, SweepRequest
+from ebm.kernels.plan import Plan, Segments
 from ebm.runtime import threads
 from ebm.runtime.checks import Array
 
-if TYPE_CHECKING:
-    from ebm.kernels.chains import Chains
-    from ebm.kernels.plan import Plan, Segments
-
 ALIGNMENT = 64
 THREAD_WORK = 4e6
-"""Less work than this, about 0.2 ms, does not repay waking a thread."""
+"""Less work than this, about 0.2 ms, is not worth waking a thread for."""
 PART_WORK = 1e9
 """A part is about this much work at most, so that Ctrl-C is seen between parts."""
 SCALAR_WORK = 24
@@ -45,7 +43,8 @@ _thread = _PerThread()
 
 
 class Cpu(Device):
-    name, step_seconds = "cpu", 0.05
+    name = "cpu"
+    step_seconds = 0.05
 
     def __init__(self, n_threads: int | None = None) -> None:
         self.n_threads: int = min(n_threads or config.NUMBA_NUM_THREADS, threads.MAX_THREADS)
@@ -55,7 +54,7 @@ class Cpu(Device):
         """How many chains can run side by side."""
         return self.workers.n_slots if self.workers else self.n_threads
 
-    def zeros(self, size: int, dtype: Any) -> Array:
+    def zeros(self, size: int, dtype: DTypeLike) -> Array:
         """Aligned, since a vector that straddles two cache lines costs two loads."""
         n_bytes = size * np.dtype(dtype).itemsize
         raw = np.zeros(n_bytes + ALIGNMENT, dtype=np.uint8)
@@ -107,7 +106,7 @@ class Cpu(Device):
         multiply = matrices.product_kernel(out.array.dtype.itemsize)
 
         def task(first: int, stop: int) -> None:
-            multiply(a, b, out, n_inner, n_columns, add, _thread.lists, first, stop)
+            multiply(a, b, out, first, stop, n_inner, n_columns, add, _thread.lists)
 
         self.in_parts(task, n_rows, n_rows * n_inner * n_columns / 4)
 
@@ -115,22 +114,21 @@ class Cpu(Device):
         task = functools.partial(matrices.transpose, source, target, n_columns)
         self.in_parts(task, -(-n_rows // matrices.NARROW), 4 * n_rows * n_columns)
 
-    def loop_for(self, plan: Plan, n_chains: int) -> Loop:
-        if plan.storage == "layers":
-            return Layers()
-        return many_chains.Lanes() if many_chains.suits(plan, n_chains) else one_chain.OneByOne()
 
+class CpuLayers(Layers):
     def draw_layer(
-        self, chains: Chains, variant: Variant, segments: Segments, schedule: Schedule, first: int, stop: int
+        self, chains: DeviceChains, request: SweepRequest, layer: Segments, first: int, stop: int
     ) -> None:
-        one_chain.sweep_chains(chains, variant, segments, schedule, chains.no_recording, first, stop)
+        one_chain.sweep_chains(chains, request, layer.table, first, stop)
 
-    def energies_from_sums(self, chains: Chains, coupled: range, share: float) -> Array:
-        energies = np.empty(chains.n_chains)
-        one_chain.energies_from_sums(
-            chains.plan.wiring, chains.buffers, coupled.start, coupled.stop, share, energies
-        )
-        return energies
+    def energies_from_sums(self, chains: DeviceChains, coupled: range) -> Array:
+        return one_chain.energies_from_sums(chains, coupled, 1.0)
+
+
+def choose_loop(plan: Plan, n_chains: int) -> Loop:
+    if plan.storage == "layers":
+        return CpuLayers()
+    return many_chains.ChainPerLane() if many_chains.suits(plan, n_chains) else one_chain.ChainByChain()
 
 
 @functools.cache

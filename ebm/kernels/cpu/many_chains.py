@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy import float32, uint32
+from numpy.typing import DTypeLike
 
 from ebm.kernels.access import RECOMPUTED, pairwise_energy
 from ebm.kernels.compiler.jit import Function, Value, inline, kernel
 from ebm.kernels.compiler.primitives import cast, lanes, load, local_array, store
 from ebm.kernels.compiler.vector import WORKING_BYTES
-from ebm.kernels.cpu.recording import record
-from ebm.kernels.device import Loop, Recording
 from ebm.kernels.layout import (
     FIRST,
     LANES,
     LOW,
     STOP,
     Buffers,
+    Recording,
     Schedule,
     Site,
     Wiring,
@@ -29,22 +29,20 @@ from ebm.kernels.layout import (
     sweep_beta,
     sweep_key,
 )
+from ebm.kernels.loop import DeviceChains, Loop, SweepRequest
+from ebm.kernels.plan import Plan
 from ebm.kernels.rules import GIBBS
 from ebm.kernels.structure import FEW_CHAINS
+from ebm.kernels.transfer import record
 from ebm.kernels.updates import CATEGORICAL, Variant, by_kind, unit_by_unit, updater
 from ebm.runtime.checks import Array
-
-if TYPE_CHECKING:
-    from ebm.kernels.chains import Chains
-    from ebm.kernels.plan import Plan, Segments
-
 
 NOISE_WIDTH = max(LANES, WORKING_BYTES // 8)
 """A draw is a long chain of dependent steps, so several rows' worth at once keep the CPU busier."""
 NOISE_ROWS = 64
 NOISE_SIZE, KEYS_SIZE = NOISE_ROWS * LANES, 2 * NOISE_WIDTH
 LARGE = 1 << 15
-"""From this many rows on, states outgrow the caches, and bytes repay their conversion."""
+"""From this many rows on, states outgrow the caches, so they are stored as bytes."""
 LANE_BITS = LANES.bit_length() - 1
 
 
@@ -128,30 +126,25 @@ def suits(plan: Plan, n_chains: int) -> bool:
     return plan.storage == "sparse" and n_chains >= fewest and not variant.slices
 
 
-class Lanes(Loop):
-    lanes, keeps_sums, records = LANES, False, True
+class ChainPerLane(Loop):
+    lanes = LANES
+    keeps_sums = False
+    records = True
 
-    def state_dtype(self, plan: Plan) -> Any:
+    def state_dtype(self, plan: Plan) -> DTypeLike:
         return plan.narrowest_state if plan.n_rows >= LARGE else plan.precision.weight
 
-    def sweep(
-        self,
-        chains: Chains,
-        variant: Variant,
-        segments: list[Segments],
-        schedule: Schedule,
-        recording: Recording,
-    ) -> None:
+    def sweep(self, chains: DeviceChains, request: SweepRequest) -> None:
+        variant, segments, schedule, recording = request
         arguments = chains.plan.wiring, chains.buffers, segments[0].table, schedule, recording
-        self._share(chains, functools.partial(_lane_kernel(variant), *arguments), schedule.n_sweeps)
+        self._in_parts(chains, functools.partial(_lane_kernel(variant), *arguments), schedule.n_sweeps)
 
-    def pairwise_energies(self, chains: Chains) -> Array:
+    def pairwise_energies(self, chains: DeviceChains) -> Array:
         energies = np.empty(padded(chains.n_chains, LANES))
-        self._share(
-            chains, functools.partial(_lane_energies, chains.plan.wiring, chains.buffers, energies), 1
-        )
+        task = functools.partial(_lane_energies, chains.plan.wiring, chains.buffers, energies)
+        self._in_parts(chains, task, 1)
         return energies[: chains.n_chains]
 
-    def _share(self, chains: Chains, task: Any, n_sweeps: int) -> None:
+    def _in_parts(self, chains: DeviceChains, task: Function, n_sweeps: int) -> None:
         n_slots = padded(chains.n_chains, LANES)
         chains.plan.device.in_parts(task, n_slots // LANES, chains.plan.work * n_slots * n_sweeps)

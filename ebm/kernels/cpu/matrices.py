@@ -105,14 +105,10 @@ def _dense_strip(width: int) -> Function:
             r0, r1, r2, r3 = row, min(row + 1, stop - 1), min(row + 2, stop - 1), min(row + 3, stop - 1)
             t0 = t1 = t2 = t3 = fill(cast(0, out.array.dtype), like)
             if add:
-                t0, t1 = (
-                    load(out.array, entry(out, r0, column), like),
-                    load(out.array, entry(out, r1, column), like),
-                )
-                t2, t3 = (
-                    load(out.array, entry(out, r2, column), like),
-                    load(out.array, entry(out, r3, column), like),
-                )
+                t0 = load(out.array, entry(out, r0, column), like)
+                t1 = load(out.array, entry(out, r1, column), like)
+                t2 = load(out.array, entry(out, r2, column), like)
+                t3 = load(out.array, entry(out, r3, column), like)
             for k in range(inner[0], inner[1]):
                 line = load(b.array, entry(b, k, 0) + column, like)
                 t0 += line * gather(a.array, entry(a, r0, k))
@@ -144,20 +140,19 @@ def _list_non_zeros(a: MatrixView, first: int, stop: int, inner: Any, lists: Any
         for k in range(whole, inner[1]):
             store(places, count, k)
             value = gather(a.array, at + k)
-            count, others = count + (value != 0), others | (value != value * value)
+            count += value != 0
+            others |= value != value * value
         store(ends, row - first, count)
     return count, not others
 
 
-@functools.cache
-def multiplier(itemsize: int) -> Function:
+def _multiply(itemsize: int) -> Function:
     """`multiply(a, b, out, first, stop, n_inner, n_columns, add, lists)`, for some rows of `a`."""
     listed_width, dense_width = STRIP_BYTES // itemsize, max(NARROW, WORKING_BYTES // itemsize // 4)
     listed_wide, listed_narrow = _listed_strip(listed_width), _listed_strip(NARROW)
     added_wide = _listed_strip(listed_width, all_ones=True)
     dense_wide, dense_narrow = _dense_strip(dense_width), _dense_strip(NARROW)
 
-    @register_jitable
     def multiply(
         a: MatrixView,
         b: MatrixView,
@@ -200,23 +195,14 @@ def new_lists() -> tuple[Any, Any]:
 
 
 @functools.cache
+def multiplier(itemsize: int) -> Function:
+    """The product, for other kernels to call."""
+    return register_jitable(_multiply(itemsize))
+
+
+@functools.cache
 def product_kernel(itemsize: int) -> Function:
-    multiply = multiplier(itemsize)
-
-    def product(
-        a: MatrixView,
-        b: MatrixView,
-        out: MatrixView,
-        n_inner: int,
-        n_columns: int,
-        add: bool,
-        lists: Any,
-        first: int,
-        stop: int,
-    ) -> None:
-        multiply(a, b, out, first, stop, n_inner, n_columns, add, lists)
-
-    return kernel(product, (itemsize, WORKING_BYTES))
+    return kernel(_multiply(itemsize), (itemsize, WORKING_BYTES))
 
 
 def _transpose_tile(

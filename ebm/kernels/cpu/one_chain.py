@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -14,8 +14,6 @@ from ebm.kernels.access import GIVEN, Access, entries, kept_sum, pairwise_energy
 from ebm.kernels.compiler.jit import Function, Value, inline, kernel
 from ebm.kernels.compiler.primitives import cast, fill, gather, lane_bits, lanes, local_array, store, where
 from ebm.kernels.cpu.dense import dense_visitor, spread_row
-from ebm.kernels.cpu.recording import record
-from ebm.kernels.device import Loop, Recording
 from ebm.kernels.layout import (
     FIRST,
     KIND,
@@ -24,6 +22,7 @@ from ebm.kernels.layout import (
     STOP,
     WIDTH,
     Buffers,
+    Recording,
     Schedule,
     Site,
     Wiring,
@@ -32,13 +31,11 @@ from ebm.kernels.layout import (
     sweep_beta,
     sweep_key,
 )
+from ebm.kernels.loop import DeviceChains, Loop, SweepRequest
 from ebm.kernels.rules import MEAN
+from ebm.kernels.transfer import record
 from ebm.kernels.updates import GAUSSIAN, TWO_VALUED, Variant, by_kind, unit_by_unit, updater
 from ebm.runtime.checks import Array
-
-if TYPE_CHECKING:
-    from ebm.kernels.chains import Chains
-    from ebm.kernels.plan import Segments
 
 DENSE_GROUP, DENSE_TILE = 32, 64
 """This many chains take turns at this many rows of a dense matrix, while those are in the cache."""
@@ -74,7 +71,7 @@ def _one_row(storage: str) -> Access:
 
 @functools.cache
 def _many_rows(storage: str) -> Access:
-    """Units of one colour decide together. Only the changes branch, so few guesses go wrong."""
+    """Units of one colour decide together. Only the changes branch, so few branches are mispredicted."""
     spread, spreads = _SPREADS[storage], storage != "layers"
 
     @inline
@@ -165,7 +162,8 @@ def _kind_visitor(variant: Variant, kind: Any, storage: str) -> Function:
 @functools.cache
 def _chain_kernel(variant: Variant, storage: str) -> Function:
     visit, refresh = chain_visitor(variant, storage), _refresher(storage)
-    keeps_own_sums, group = storage != "layers", DENSE_GROUP if storage == "dense" else 1
+    keeps_own_sums = storage != "layers"
+    group = DENSE_GROUP if storage == "dense" else 1
 
     def sweep_chains(
         wiring: Wiring,
@@ -197,19 +195,14 @@ def _chain_kernel(variant: Variant, storage: str) -> Function:
     )
 
 
-def sweep_chains(
-    chains: Chains,
-    variant: Variant,
-    segments: Segments,
-    schedule: Schedule,
-    recording: Recording,
-    first: int,
-    stop: int,
-) -> None:
+def sweep_chains(chains: DeviceChains, request: SweepRequest, table: Array, first: int, stop: int) -> None:
+    """Run the requested sweeps over the segments in `table`, for the chains from `first` up to `stop`."""
     plan, is_stale = chains.plan, chains.current_side is None
     noise = np.empty(plan.n_rows + PADDING, dtype=float32)
-    arguments = plan.wiring, chains.buffers, segments.table, schedule, recording, is_stale, noise, first, stop
-    _chain_kernel(variant, plan.storage)(*arguments)
+    sweep = _chain_kernel(request.variant, plan.storage)
+    sweep(
+        plan.wiring, chains.buffers, table, request.schedule, request.recording, is_stale, noise, first, stop
+    )
 
 
 @functools.cache
@@ -227,12 +220,19 @@ _kept_energy = pairwise_energy(GIVEN)
 
 
 @kernel
-def energies_from_sums(
+def _kept_energies(
     wiring: Wiring, chains: Buffers, first_row: int, stop_row: int, share: float, out: Array
 ) -> None:
     for chain in range(chains.n_chains):
         site = chain_site(chains, chain, chains.sums)
         out[chain] = _kept_energy(wiring, site, 0, chains.n_rows, first_row, stop_row, share)
+
+
+def energies_from_sums(chains: DeviceChains, coupled: range, share: float) -> Array:
+    """The energy of all biases, and a share of that of the `coupled` rows' kept sums."""
+    energies = np.empty(chains.n_chains)
+    _kept_energies(chains.plan.wiring, chains.buffers, coupled.start, coupled.stop, share, energies)
+    return energies
 
 
 @functools.lru_cache(maxsize=64)
@@ -242,40 +242,34 @@ def _tiles(segments: tuple[tuple[int, ...], ...]) -> Array:
     for segment in segments:
         first, stop, width = segment[FIRST], segment[STOP], segment[WIDTH]
         step = max(1, DENSE_TILE // width) * width
-        cuts = range(first + step - first % step * (width == 1), stop, step)
+        aligned = first - first % step if width == 1 else first
+        cuts = range(aligned + step, stop, step)
         tiles += [(segment[KIND], *span, width, segment[LOW]) for span in pairwise([first, *cuts, stop])]
     return np.array(tiles, dtype=np.int32)
 
 
-class OneByOne(Loop):
+class ChainByChain(Loop):
     """Keeps every sum up to date, so that a unit which stays put costs almost nothing."""
 
     records = True
 
-    def sweep(
-        self,
-        chains: Chains,
-        variant: Variant,
-        segments: list[Segments],
-        schedule: Schedule,
-        recording: Recording,
-    ) -> None:
-        visited = segments[0]
+    def sweep(self, chains: DeviceChains, request: SweepRequest) -> None:
+        table = request.segments[0].table
         if chains.plan.storage == "dense":
-            visited = visited._replace(table=_tiles(tuple(map(tuple, visited.host.tolist()))))
-        task = functools.partial(sweep_chains, chains, variant, visited, schedule, recording)
-        chains.plan.device.in_parts(task, chains.n_chains, self._work(chains) * schedule.n_sweeps)
-        if schedule.n_sweeps:
+            table = _tiles(tuple(map(tuple, table.tolist())))
+        task = functools.partial(sweep_chains, chains, request, table)
+        chains.plan.device.in_parts(task, chains.n_chains, self._work(chains) * request.schedule.n_sweeps)
+        if request.schedule.n_sweeps:
             chains.current_side = 0
 
-    def pairwise_energies(self, chains: Chains) -> Array:
+    def pairwise_energies(self, chains: DeviceChains) -> Array:
         plan = chains.plan
         if chains.current_side is None:
             task = functools.partial(_refresh_kernel(plan.storage), plan.wiring, chains.buffers)
             plan.device.in_parts(task, chains.n_chains, self._work(chains))
             chains.current_side = 0
-        return plan.device.energies_from_sums(chains, plan.sides[0], 0.5)
+        return energies_from_sums(chains, plan.sides[0], 0.5)
 
-    def _work(self, chains: Chains) -> float:
+    def _work(self, chains: DeviceChains) -> float:
         # Scalar code does less per cycle than the vector code by which work is measured.
         return chains.plan.work * chains.n_chains * (8 if chains.plan.storage == "sparse" else 1)

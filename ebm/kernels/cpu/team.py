@@ -19,8 +19,8 @@ from ebm.runtime.checks import Array
 
 SPACING = 16
 """Counters lie two cache lines apart."""
-PATIENCE = 2000
-"""After this many looks, about a microsecond, a waiting member offers its core to others."""
+MAX_SPINS = 2000
+"""After this many polls, about a microsecond, a waiting member yields its core."""
 
 
 def new_board(n_parts: int) -> Array:
@@ -39,29 +39,28 @@ def _on_counter(operation: Function) -> Function:
 
 
 @primitive(_on_counter(lambda builder, at, _: builder.load_atomic(at, "acquire", 8)))
-def _look(board: Array, index: int, unused: int) -> int:
+def _atomic_load(board: Array, index: int, unused: int) -> int:
     return board[index]
 
 
 @primitive(_on_counter(lambda builder, at, x: builder.atomic_rmw("max", at, x, "acq_rel")))
-def _raise_to(board: Array, index: int, value: int) -> int:
-    """Atomically; returns the value before."""
+def _atomic_max(board: Array, index: int, value: int) -> int:
+    """Returns the value before."""
     before, board[index] = board[index], max(board[index], value)
     return before
 
 
 @primitive(_on_counter(lambda builder, at, x: builder.atomic_rmw("add", at, x, "acq_rel")))
-def _add(board: Array, index: int, value: int) -> int:
-    """Atomically; returns the value before."""
+def _atomic_add(board: Array, index: int, value: int) -> int:
+    """Returns the value before."""
     board[index] += value
     return board[index] - value
 
 
 def _emit_yield(context: Any, builder: Any) -> None:
     name = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
-    builder.call(
-        cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.IntType(32), []), name), []
-    )
+    signature = ir.FunctionType(ir.IntType(32), [])
+    builder.call(cgutils.get_or_insert_function(builder.module, signature, name), [])
 
 
 @primitive(lambda: (types.none, _emit_yield))
@@ -73,18 +72,18 @@ def _yield_core() -> None:
 def claims(board: Array, part: int, phase: int) -> bool:
     """Whether the caller is the first to ask for this part of this phase."""
     at = (part + 1) * SPACING
-    return _look(board, at, 0) <= phase and _raise_to(board, at, phase + 1) <= phase
+    return _atomic_load(board, at, 0) <= phase and _atomic_max(board, at, phase + 1) <= phase
 
 
 @inline
 def finish(board: Array) -> None:
-    _add(board, 0, 1)
+    _atomic_add(board, 0, 1)
 
 
 @inline
 def wait(board: Array, n_finished: int) -> None:
-    looks = 0
-    while _look(board, 0, 0) < n_finished:
-        looks += 1
-        if looks > PATIENCE:
+    spins = 0
+    while _atomic_load(board, 0, 0) < n_finished:
+        spins += 1
+        if spins > MAX_SPINS:
             _yield_core()

@@ -7,7 +7,7 @@ units, the block skips to the first that would change, and all threads apply tha
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy import int32, uint32
@@ -17,7 +17,6 @@ from ebm.kernels.compiler.jit import Function, Value, inline
 from ebm.kernels.compiler.primitives import cast, gather, store
 from ebm.kernels.cuda.driver import Kernel, cuda, launch
 from ebm.kernels.cuda.sweeps import THREADS, energies
-from ebm.kernels.device import Loop, Recording
 from ebm.kernels.layout import (
     FIRST,
     LANES,
@@ -34,12 +33,9 @@ from ebm.kernels.layout import (
     sweep_beta,
     sweep_key,
 )
+from ebm.kernels.loop import DeviceChains, Loop, SweepRequest
 from ebm.kernels.updates import Variant, by_kind, updater
 from ebm.runtime.checks import Array
-
-if TYPE_CHECKING:
-    from ebm.kernels.chains import Chains
-    from ebm.kernels.plan import Segments
 
 SHARED_BYTES = 47 * 1024
 """What any GPU grants a block without being asked, less room for the vote."""
@@ -141,23 +137,18 @@ def _chain_kernel(variant: Variant, dtype: np.dtype[Any], in_shared_memory: bool
 
 
 class ChainPerBlock(Loop):
-    def sweep(
-        self,
-        chains: Chains,
-        variant: Variant,
-        segments: list[Segments],
-        schedule: Schedule,
-        recording: Recording,
-    ) -> None:
+    def sweep(self, chains: DeviceChains, request: SweepRequest) -> None:
         plan, dtype = chains.plan, np.dtype(chains.plan.precision.weight)
         n_bytes = plan.n_rows * dtype.itemsize
         fits = n_bytes <= SHARED_BYTES
         n_threads = min(THREADS, padded(plan.n_rows // COLUMNS_PER_THREAD, LANES), len(plan.sides[0]))
-        arguments = plan.wiring, chains.buffers, segments[0].table, schedule, chains.current_side is None
-        launch(_chain_kernel(variant, dtype, fits), chains.n_chains, n_threads, n_bytes * fits, *arguments)
-        if schedule.n_sweeps:
+        is_stale = chains.current_side is None
+        arguments = plan.wiring, chains.buffers, request.segments[0].table, request.schedule, is_stale
+        kernel = _chain_kernel(request.variant, dtype, fits)
+        launch(kernel, chains.n_chains, n_threads, n_bytes if fits else 0, *arguments)
+        if request.schedule.n_sweeps:
             chains.current_side = 0
 
-    def pairwise_energies(self, chains: Chains) -> Array:
+    def pairwise_energies(self, chains: DeviceChains) -> Array:
         access = _FROM_MATRIX if chains.current_side is None else GIVEN
         return energies(chains, access, chains.plan.sides[0], 0.5)

@@ -4,36 +4,35 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ebm.kernels.access import GIVEN
 from ebm.kernels.compiler.jit import Function, inline
 from ebm.kernels.compiler.primitives import cast, gather, store
 from ebm.kernels.cuda import dense, matrices, sweeps
 from ebm.kernels.cuda.driver import Kernel, allocating, cuda, launch, require_gpu
-from ebm.kernels.device import Device, Loop
+from ebm.kernels.device import Device
 from ebm.kernels.layers import Layers
-from ebm.kernels.layout import LANES, MatrixView, Schedule
-from ebm.kernels.updates import Variant
+from ebm.kernels.layout import LANES, MatrixView
+from ebm.kernels.loop import DeviceChains, Loop, SweepRequest
+from ebm.kernels.plan import Plan, Segments
 from ebm.runtime.checks import Array
-
-if TYPE_CHECKING:
-    from ebm.kernels.chains import Chains
-    from ebm.kernels.plan import Plan, Segments
 
 LAUNCH_UPDATES = 50_000
 """About how many updates one multiprocessor does in the time that Python takes to launch a kernel."""
 
 
 class Cuda(Device):
-    name, step_seconds = "cuda", 0.1
+    name = "cuda"
+    step_seconds = 0.1
 
     def __init__(self) -> None:
         self.n_multiprocessors = require_gpu()
 
-    def zeros(self, size: int, dtype: Any) -> Any:
+    def zeros(self, size: int, dtype: DTypeLike) -> Any:
         with allocating(size * np.dtype(dtype).itemsize):
             array = cuda.device_array(size, dtype)
         self.for_each(_clear, range(1), size, array)
@@ -68,31 +67,42 @@ class Cuda(Device):
     def product(
         self, a: MatrixView, b: MatrixView, out: MatrixView, shape: tuple[int, int, int], *, add: bool = False
     ) -> None:
-        matrices.product(a, b, out, shape, add, self.n_multiprocessors)
+        n_rows, _, n_columns = shape
+        side = matrices.SIDE
+        # Large tiles load less per product, but a small batch needs small ones to fill the chip.
+        reach = 4 if n_rows * n_columns >= self.n_multiprocessors * (4 * side) ** 2 else 1
+        grid = -(-n_rows // (side * reach)), -(-n_columns // (side * reach))
+        kernel = matrices.product_kernel(out.array.dtype.type, reach)
+        launch(kernel, grid, (side, side), 0, a, b, out, *shape, add)
 
     def transpose(self, source: MatrixView, target: MatrixView, n_rows: int, n_columns: int) -> None:
         self.for_each(matrices.transpose_entry, range(n_columns), n_rows, source, target)
 
-    def loop_for(self, plan: Plan, n_chains: int) -> Loop:
-        if plan.storage != "sparse":
-            return Layers() if plan.storage == "layers" else dense.ChainPerBlock()
-        # A block keeps one multiprocessor busy; launching by colour uses them all, but costs launches.
-        lanes = _lanes_for(-(-n_chains // self.n_multiprocessors))
-        by_blocks = plan.n_rows * max(lanes, n_chains / self.n_multiprocessors)
-        n_launches = sum(len(side.host) for side in plan.segments[False])
-        by_colours = plan.n_rows * n_chains / self.n_multiprocessors + n_launches * LAUNCH_UPDATES
-        return sweeps.Blocks(lanes) if by_blocks <= by_colours else sweeps.Colours(_lanes_for(n_chains))
-
-    def draw_layer(
-        self, chains: Chains, variant: Variant, segments: Segments, schedule: Schedule, first: int, stop: int
-    ) -> None:
-        sweeps.update_segments(chains, variant, GIVEN, segments, schedule)
-
-    def energies_from_sums(self, chains: Chains, coupled: range, share: float) -> Array:
-        return sweeps.energies(chains, GIVEN, coupled, share)
-
     def finish(self) -> None:
         cuda.synchronize()
+
+
+class CudaLayers(Layers):
+    def draw_layer(
+        self, chains: DeviceChains, request: SweepRequest, layer: Segments, first: int, stop: int
+    ) -> None:
+        sweeps.update_segments(chains, request.variant, GIVEN, layer, request.schedule)
+
+    def energies_from_sums(self, chains: DeviceChains, coupled: range) -> Array:
+        return sweeps.energies(chains, GIVEN, coupled, 1.0)
+
+
+def choose_loop(plan: Plan, n_chains: int) -> Loop:
+    assert isinstance(plan.device, Cuda)
+    if plan.storage != "sparse":
+        return CudaLayers() if plan.storage == "layers" else dense.ChainPerBlock()
+    # A block keeps one multiprocessor busy; launching by colour uses them all, but costs launches.
+    n_multiprocessors = plan.device.n_multiprocessors
+    lanes = _lanes_for(-(-n_chains // n_multiprocessors))
+    by_blocks = plan.n_rows * max(lanes, n_chains / n_multiprocessors)
+    n_launches = sum(len(side.host) for side in plan.segments[False])
+    by_colours = plan.n_rows * n_chains / n_multiprocessors + n_launches * LAUNCH_UPDATES
+    return sweeps.Blocks(lanes) if by_blocks <= by_colours else sweeps.LaunchPerColour(_lanes_for(n_chains))
 
 
 def _lanes_for(n_chains: int) -> int:

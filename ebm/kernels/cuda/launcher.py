@@ -30,7 +30,8 @@ class Launcher:
     def __init__(self, configured: Any) -> None:
         from cuda.core import LaunchConfig, launch
 
-        self._launch, self._dispatcher, self._stream = launch, configured.dispatcher, configured.stream
+        self._launch = launch
+        self._dispatcher, self._stream = configured.dispatcher, configured.stream
         self._shape = LaunchConfig(
             grid=configured.griddim, block=configured.blockdim, shmem_size=configured.sharedmem
         )
@@ -52,7 +53,8 @@ class Launcher:
 
     def _flatten(self, values: tuple[Any, ...], kinds: list[Any], words: list[Any]) -> None:
         for value in values:
-            if convert := _SCALARS.get(kind := type(value)):
+            kind = type(value)
+            if convert := _SCALARS.get(kind):
                 kinds.append(kind)
                 words.append(convert(value))
             elif isinstance(value, tuple):

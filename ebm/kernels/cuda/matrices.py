@@ -7,7 +7,7 @@ from typing import Any
 
 from ebm.kernels.compiler.jit import inline
 from ebm.kernels.compiler.primitives import cast, gather, store
-from ebm.kernels.cuda.driver import Kernel, cuda, launch
+from ebm.kernels.cuda.driver import Kernel, cuda
 from ebm.kernels.layout import MatrixView, entry
 
 SIDE = 16
@@ -62,21 +62,6 @@ def product_kernel(dtype: Any, reach: int) -> Kernel:
                     store(out.array, at, gather(out.array, at) + sums[i, j] if add else sums[i, j])
 
     return Kernel(product, SIDE * SIDE)
-
-
-def product(
-    a: MatrixView,
-    b: MatrixView,
-    out: MatrixView,
-    shape: tuple[int, int, int],
-    add: bool,
-    n_multiprocessors: int,
-) -> None:
-    n_rows, _, n_columns = shape
-    # Large tiles load less per product, but a small batch needs small ones to fill the chip.
-    reach = 4 if n_rows * n_columns >= n_multiprocessors * (4 * SIDE) ** 2 else 1
-    grid = -(-n_rows // (SIDE * reach)), -(-n_columns // (SIDE * reach))
-    launch(product_kernel(out.array.dtype.type, reach), grid, (SIDE, SIDE), 0, a, b, out, *shape, add)
 
 
 @inline

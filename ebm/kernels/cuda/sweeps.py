@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy import int32
+from numpy.typing import DTypeLike
 
 from ebm.kernels.access import Access, pairwise_energy, read, write
 from ebm.kernels.compiler.jit import Function, Value, inline
 from ebm.kernels.compiler.primitives import cast, gather, where
 from ebm.kernels.cuda.driver import Kernel, cuda, launch
-from ebm.kernels.device import Loop, Recording
 from ebm.kernels.layout import (
     ENERGY_ROWS,
     FIRST,
@@ -25,12 +25,10 @@ from ebm.kernels.layout import (
     sweep_beta,
     sweep_key,
 )
+from ebm.kernels.loop import DeviceChains, Loop, SweepRequest
+from ebm.kernels.plan import Plan, Segments
 from ebm.kernels.updates import Variant, visitor
 from ebm.runtime.checks import Array
-
-if TYPE_CHECKING:
-    from ebm.kernels.chains import Chains
-    from ebm.kernels.plan import Plan, Segments
 
 THREADS = 256
 MAX_THREADS = 1024
@@ -86,24 +84,17 @@ class Blocks(Loop):
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
 
-    def state_dtype(self, plan: Plan) -> Any:
+    def state_dtype(self, plan: Plan) -> DTypeLike:
         # A byte each keeps forty million values in an H100's second-level cache.
         return plan.narrowest_state
 
-    def sweep(
-        self,
-        chains: Chains,
-        variant: Variant,
-        segments: list[Segments],
-        schedule: Schedule,
-        recording: Recording,
-    ) -> None:
-        kernel = _block_kernel(variant)
-        shape = self.lanes, min(kernel.max_threads // self.lanes, max(_unit_counts(segments[0])))
-        arguments = chains.plan.wiring, chains.buffers, segments[0].table, schedule
+    def sweep(self, chains: DeviceChains, request: SweepRequest) -> None:
+        kernel = _block_kernel(request.variant)
+        shape = self.lanes, min(kernel.max_threads // self.lanes, max(_unit_counts(request.segments[0])))
+        arguments = chains.plan.wiring, chains.buffers, request.segments[0].table, request.schedule
         launch(kernel, -(-chains.n_chains // self.lanes), shape, 0, *arguments)
 
-    def pairwise_energies(self, chains: Chains) -> Array:
+    def pairwise_energies(self, chains: DeviceChains) -> Array:
         return energies(chains, _BATCHED, chains.plan.sides[0], 0.5)
 
 
@@ -125,7 +116,7 @@ def _segment_kernel(variant: Variant, access: Access) -> Kernel:
 
 
 def update_segments(
-    chains: Chains, variant: Variant, access: Access, segments: Segments, schedule: Schedule
+    chains: DeviceChains, variant: Variant, access: Access, segments: Segments, schedule: Schedule
 ) -> None:
     """One sweep over the segments, each in a launch of its own."""
     lanes, kernel = chains.buffers.lanes, _segment_kernel(variant, access)
@@ -137,19 +128,14 @@ def update_segments(
         launch(kernel, grid, (lanes, height), 0, *arguments)
 
 
-class Colours(Blocks):
+class LaunchPerColour(Blocks):
     """A launch for each colour, with a thread for each unit and chain."""
 
-    def sweep(
-        self,
-        chains: Chains,
-        variant: Variant,
-        segments: list[Segments],
-        schedule: Schedule,
-        recording: Recording,
-    ) -> None:
-        for sweep in range(schedule.n_sweeps):
-            update_segments(chains, variant, _BATCHED, segments[0], schedule.only(sweep))
+    def sweep(self, chains: DeviceChains, request: SweepRequest) -> None:
+        for sweep in range(request.schedule.n_sweeps):
+            update_segments(
+                chains, request.variant, _BATCHED, request.segments[0], request.schedule.only(sweep)
+            )
 
 
 @functools.cache
@@ -177,5 +163,5 @@ def _partial_energy(access: Access) -> Function:
     return partial_energy
 
 
-def energies(chains: Chains, access: Access, coupled: range, share: float) -> Array:
+def energies(chains: DeviceChains, access: Access, coupled: range, share: float) -> Array:
     return chains.sum_by_rows(_partial_energy(access), coupled.start, coupled.stop, share)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ebm.graph.ergodicity import frozen_by
+from ebm.graph.factor_graph import hidden_dependence
 from ebm.graph.factors import Factor
-from ebm.graph.support import frozen_by, hidden_dependence
 from ebm.graph.terms import BuiltIn
 from ebm.graph.units import TwoValued
 from ebm.kernels.chains import Chains

@@ -9,10 +9,11 @@ from typing import Any, cast
 
 import numpy as np
 
+from ebm.graph.labels import is_frame
 from ebm.graph.model import Model
 from ebm.graph.shift import Shift, shift_to_mode
 from ebm.graph.stack import Stack
-from ebm.graph.states import as_data, is_frame, remember_columns
+from ebm.graph.states import as_data, remember_columns
 from ebm.graph.terms import Term
 from ebm.graph.units import Binary, Categorical, Gaussian, Unit
 from ebm.inference.samples import Samples

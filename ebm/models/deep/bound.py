@@ -18,7 +18,7 @@ from ebm.graph.terms import row_chunks
 from ebm.inference.estimate import Estimate
 from ebm.inference.features import free_energy
 from ebm.inference.likelihood import MAX_EXAMPLES, log_likelihood
-from ebm.kernels.device import open_device
+from ebm.kernels.backends import open_device
 from ebm.models.deep import features
 from ebm.models.deep.generation import downward_fields, require_plain
 from ebm.models.deep.joint import MOST_LISTED, all_states

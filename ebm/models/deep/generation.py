@@ -14,7 +14,8 @@ from ebm.graph.states import as_states
 from ebm.graph.terms import row_chunks
 from ebm.inference.samples import Samples
 from ebm.inference.sampling import sample
-from ebm.kernels.device import Device, open_device
+from ebm.kernels.backends import open_device
+from ebm.kernels.device import Device
 from ebm.kernels.projection import Projection
 from ebm.models.deep.features import LABEL
 from ebm.models.deep.joint import joint_model

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ebm.kernels.device import Device, open_device
+from ebm.kernels.backends import open_device
+from ebm.kernels.device import Device
 from ebm.learning.checkpoints import data_identity, identity_of
 from ebm.learning.data import Dataset
 from ebm.learning.loop import Rates, Trainer

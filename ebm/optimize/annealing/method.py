@@ -6,7 +6,7 @@ import numpy as np
 
 from ebm.graph.factors import CompiledFunction, Tabular
 from ebm.graph.model import Model
-from ebm.graph.support import require_normalisable
+from ebm.graph.normalisable import require_normalisable
 from ebm.kernels.chains import Chains
 from ebm.kernels.plan import Plan
 from ebm.kernels.rules import FORBIDDEN

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ebm.graph.convert import change_of_values
+from ebm.graph.matrices import change_of_values
 from ebm.kernels.cpu.device import Cpu
 from ebm.optimize.population.glass import eliminate, energy, restore, restrict
 from ebm.optimize.population.merging import LEAST_ELIMINATED, Merger

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ebm.graph.convert import biases, change_of_values
+from ebm.graph.matrices import biases, change_of_values
 from ebm.graph.model import Model
 from ebm.graph.terms import Couplings
 from ebm.optimize.population.glass import Glass, Pairs, assemble, contract
