@@ -27,6 +27,8 @@ SAMPLE_ROWS, SAMPLE_ENTRIES = 4096, 1 << 22
 """The most that `Dataset.sample` holds, unless that leaves it fewer rows than a preview."""
 LEAST_SPAN = 0.75
 """How much of the range from 0 to 1 dense probabilities cover."""
+SHUFFLED_ENTRIES = 1 << 23
+"""A stream that can be read again is shuffled in runs of this many values."""
 LOOK_AHEAD_ROWS = 4096
 """A stream that can be read only once is summarised from this many rows."""
 
@@ -39,6 +41,7 @@ class Dataset:
         self._origin: Array | None = None
         self._stream = data if is_stream(data) else None
         self._table: Any = None if self._stream is not None else self._as_table(data)
+        self.is_table = self._stream is None
         self.is_repeatable = not isinstance(self._stream, Iterator)
         pieces = self._pieces()
         if not self.is_repeatable:
@@ -144,7 +147,7 @@ class Dataset:
         return moved
 
     def runs(self, size: int, rng: np.random.Generator | None) -> Iterator[Array]:
-        """One pass in runs of `size` rows, and then the rest. A stream is shuffled piece by piece."""
+        """One pass in runs of `size` rows, and then the rest."""
         return (run if self._origin is None else run - self._origin for run in self._runs(size, rng))
 
     def _runs(self, size: int, rng: np.random.Generator | None) -> Iterator[Array]:
@@ -156,20 +159,28 @@ class Dataset:
                 ]
                 yield run.toarray() if sp.issparse(run) else run
             return
+        enough = size
+        if rng is not None and self.is_repeatable:
+            enough = max(size, SHUFFLED_ENTRIES // self.model.n_units)
         waiting: list[Array] = []
         n_waiting = n_read = 0
         for piece in self._pieces():
             # A copy, since a reader may fill the same buffer again.
-            waiting.append(piece.copy() if rng is None else rng.permutation(piece))
+            waiting.append(piece.copy())
             n_waiting, n_read = n_waiting + len(piece), n_read + len(piece)
-            if n_waiting >= size:
-                *whole, rest = np.split(np.concatenate(waiting), range(size, n_waiting + 1, size))
+            if n_waiting >= enough:
+                *whole, rest = np.split(_joined(waiting, rng), range(size, n_waiting + 1, size))
                 yield from whole
                 waiting, n_waiting = [rest], len(rest)
         if not n_read:
             raise ValueError("data gave no rows when it was read again; pass a function that opens it anew")
         if n_waiting:
-            yield np.concatenate(waiting)
+            yield from np.split(_joined(waiting, rng), range(size, n_waiting, size))
+
+
+def _joined(pieces: list[Array], rng: np.random.Generator | None) -> Array:
+    rows = np.concatenate(pieces)
+    return rows if rng is None else rng.permutation(rows)
 
 
 class _Reservoir:

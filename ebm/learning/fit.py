@@ -124,7 +124,7 @@ def fit(
         clusters = _clusters_for(settings.sampler, model, rows)
         if sampler is None and (_was_jumping(loop.saved) if loop.saved else clusters):
             settings = settings_for(defaults.CLUSTER_SAMPLER)
-        if initialise and not loop.saved and start.is_untrained(model):
+        if initialise and not loop.saved:
             _initialise(
                 model, rows, settings, clusters, np.random.default_rng(stream(loop.seed, INITIAL_WEIGHTS))
             )
@@ -153,11 +153,13 @@ def _initialise(
     model: Model, data: Dataset, settings: Settings, clusters: Clusters | None, rng: np.random.Generator
 ) -> None:
     """Only an objective that can weigh the modes starts with them: other chains would never leave one."""
-    if clusters and settings.sampler.weighs_modes and (units := code_units(model, clusters.layer)).size:
-        start.initialise(model, data, settings.sparsity, rng, all_small=True)
+    units = np.zeros(0, dtype=np.intp)
+    if clusters and settings.sampler.weighs_modes:
+        units = code_units(model, clusters.layer, start.frame_of(model, data))
+    if start.is_untrained(model):
+        start.initialise(model, data, settings.sparsity, rng, all_small=units.size > 0)
+    if clusters and units.size:
         give_modes(model, clusters, units, start.frame_of(model, data), rng)
-    else:
-        start.initialise(model, data, settings.sparsity, rng)
 
 
 def _conclude(
@@ -168,10 +170,16 @@ def _conclude(
     if clusters and trainer.settings.sampler.uses_jumps and not model.parts(Factor):
         # The last steps, at a rate near zero, are what settles the weights.
         is_cut_short = history.stop_reason == "patience" or history.best_epoch not in (None, len(history))
-        if is_cut_short or not trainer.steps.tracks_modes():
+        # A long stream may be sorted, and its last rows then have the last word.
+        is_unshuffled = trainer.data.is_repeatable and not (
+            trainer.data.is_table and trainer.settings.shuffle
+        )
+        if is_cut_short or is_unshuffled or not trainer.steps.tracks_modes():
             calibrate(model, clusters, 2 * trainer.n_updates, **options)
     if fault := shortfall(model, trainer.data, clusters, trainer.n_updates, **options):
-        advice = "More hidden units or epochs may help, or the default sampler and learning_rate."
+        advice = (
+            "More hidden units or epochs may help, or the default sampler and learning_rate on a fresh model."
+        )
         warnings.warn(f"{fault}. {advice}", ConvergenceWarning, stacklevel=4)
 
 

@@ -56,10 +56,11 @@ def shortfall(
     assert estimate.rows is not None
     at_best, own = estimate.rows + 3 * estimate.stderr, layer.columns
 
+    rows_seen = "" if data.is_repeatable else " on the first rows of the stream"
     alone = weights @ _independent(layer, rows, data.mean[own], data.count[own], data.variance[own])
     if weights @ at_best < alone - MARGIN - MARGIN_PER_UNIT * layer.units.size:
         return (
-            f"The model ends with a log-likelihood of about {weights @ estimate.rows:.1f} per row, "
+            f"The model ends with a log-likelihood of about {weights @ estimate.rows:.1f} per row{rows_seen}, "
             f"below the {alone:.1f} of independent units"
         )
     if not clusters:
@@ -72,7 +73,7 @@ def shortfall(
     if (is_neglected := gaps > allowed).any():
         return (
             f"The model leaves {np.count_nonzero(is_neglected)} of the data's {gaps.size} clusters, with "
-            f"{clusters.shares @ is_neglected:.0%} of the rows, next to no probability: "
+            f"{clusters.shares @ is_neglected:.1%} of the rows, next to no probability: "
             f"up to {gaps.max():.0f} nats per row less than a mixture of independent units gives them"
         )
     return None

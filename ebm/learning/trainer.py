@@ -136,7 +136,10 @@ class ModelTrainer(Trainer):
             if self._region or self.n_updates - self._checked_at >= self._check_every:
                 self.synchronise()
             if self.n_updates % RECENTRE_EVERY == 0:
+                # New centres move the centred biases, though the model stays the same.
+                self._good_biases -= self._scaled_biases()
                 self.optimizer.recentre(RECENTRE_EVERY)
+                self._good_biases += self._scaled_biases()
             if self.n_updates % CHECK_EVERY == 0 and self.settings.weight_decay is None:
                 self.synchronise()
                 self._set_decay()

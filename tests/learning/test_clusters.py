@@ -200,3 +200,38 @@ def test_calibration_loses_no_digits_far_from_the_origin():
     calibrate(rbm, clusters_of(rows, ebm.Gaussian()), 1000, seed=0)
     drawn = ebm.exact.sample(rbm, 4000, seed=0)[:, :20] - 1.7e9
     assert abs(table.nearest(drawn).mean() - table.shares[1]) < 0.05
+
+
+def test_rows_that_each_miss_their_own_share():
+    table, rng = Table(300), np.random.default_rng(0)
+    gaps = rng.random(table.rows.shape) < 0.9 * rng.random((len(table.rows), 1))
+    assert np.allclose(clusters_of(np.where(gaps, np.nan, table.rows)).shares, table.shares, atol=0.01)
+
+
+def test_two_overlapping_panels_of_columns():
+    table = Table(200)
+    rows = table.rows.astype(float)
+    rows[::2, :60] = rows[1::2, -60:] = np.nan
+    assert np.allclose(clusters_of(rows).shares, table.shares, atol=0.01)
+
+
+def test_far_clouds_in_few_columns_do_not_look_like_divergence():
+    table = Table(2, ebm.Gaussian(), (0.7, 0.3), prototypes=np.array([[0, 0], [12, 0]]))
+    rbm = ebm.RBM(2, 4, ebm.Gaussian())
+    ebm.fit(rbm, table.rows, epochs=100, seed=0)
+    table.assert_learned_by(rbm)
+
+
+def test_a_sorted_stream():
+    table, rbm = Table(80), ebm.RBM(80, 6)
+    ebm.fit(rbm, np.split(table.rows[table.labels.argsort()], 10), epochs=60, seed=0)
+    table.assert_learned_by(rbm)
+
+
+def test_a_start_of_ones_own_and_absent_edges_lose_no_cluster():
+    table, model = Table(80), ebm.Model()
+    v, h = model.add_units("v", 80, bias=0.1), model.add_units("h", 6, hidden=True)
+    edges = [(v[i], h[j]) for i in range(80) for j in range(6) if i % 20 != j]
+    model.connect(edges=edges, weights=np.random.default_rng(0).normal(0, 0.01, len(edges)))
+    ebm.fit(model, table.rows, epochs=60, seed=0)
+    assert ebm.exact.log_likelihood(model, table.rows).mean() > 1.05 * table.log_likelihood

@@ -72,91 +72,119 @@ def find_clusters(model: Model, data: Dataset, is_free: Array | None = None) -> 
     is_discrete = np.zeros(layer.columns.size, dtype=bool)
     for group, _, own in layer.members:
         is_discrete[own] = is_tabular(group.units)
-    points = np.where(is_known, (layer.features(rows) - centre) * gain, 0).astype(np.float32)
-    labels = label_points(points, is_discrete, np.random.default_rng(0))
+    values = np.where(is_known, (layer.features(rows) - centre) * gain, 0).astype(np.float32)
+    points = _Points(values, None if is_known.all() else is_known.astype(np.float32))
+    labels = _label(points, is_discrete, np.random.default_rng(0))
     if not labels.any():
         return None
-    counts = centres_of(is_known.astype(np.float32), labels) * np.bincount(labels)[:, None]
-    centres = centres_of(points, labels) * np.bincount(labels)[:, None] / np.maximum(counts, 1)
-    squares = np.square(points - centres[labels], where=is_known, out=np.zeros(points.shape)).sum(axis=0)
+    counts = _members(labels) @ is_known.astype(np.float32)
+    centres = np.nan_to_num(points.centres(labels)).astype(np.float64)
+    squares = np.square(values - centres[labels], where=is_known, out=np.zeros(values.shape)).sum(axis=0)
     variance = squares / np.maximum(counts.sum(axis=0), 1)
     return Clusters(layer, rows, labels, centre + centres / gain, counts, variance / gain**2)
 
 
-def label_points(points: Array, is_discrete: Array, rng: np.random.Generator) -> Array:
+class _Points:
+    """Centred features, scaled so that a discrete one spans 1. A missing value is 0, and is not `known`."""
+
+    def __init__(self, values: Array, known: Array | None) -> None:
+        self.values, self.known = values, known
+        self.squares = np.einsum("ij,ij->i", values, values)
+
+    def select(self, rows: Array | list[int]) -> _Points:
+        return _Points(self.values[rows], None if self.known is None else self.known[rows])
+
+    def centres(self, labels: Array) -> Array:
+        """They are NaN for a feature that no member has."""
+        members = _members(labels)
+        counts = members.sum(axis=1, keepdims=True) if self.known is None else members @ self.known
+        return members @ self.values / np.where(counts > 0, counts, np.nan)
+
+    def centre(self, rows: Array | list[int]) -> Array:
+        return self.select(rows).centres(np.zeros(len(rows), dtype=np.intp))
+
+    def distances(self, centres: Array) -> Array:
+        """Squared, from each point to each centre. Over fewer features they are scaled up to all."""
+        if self.known is None:
+            return self.squares[:, None] - 2 * self.values @ centres.T + (centres**2).sum(axis=1)
+        has, centres = (~np.isnan(centres)).astype(np.float32), np.nan_to_num(centres)
+        sums = self.values**2 @ has.T - 2 * self.values @ centres.T + self.known @ (centres**2).T
+        # One imagined feature of the usual spread serves a point and a centre that share none.
+        return (sums + 0.25) / (self.known @ has.T + 1) * self.values.shape[1]
+
+
+def _members(labels: Array) -> Array:
+    return (np.arange(labels.max() + 1)[:, None] == labels).astype(np.float32)
+
+
+def _renumbered(labels: Array) -> Array:
+    return np.unique(labels, return_inverse=True)[1]
+
+
+def _label(points: _Points, is_discrete: Array, rng: np.random.Generator) -> Array:
     """The number of each point's cluster, from the largest down. All are 0 if there are no gaps.
 
-    The `points` (n_rows, n_features) are centred, and scaled so that a discrete feature spans 1.
-    K-means cuts them into many pieces, and those with no gap between them are joined again.
+    K-means cuts the points into many pieces, and those with no gap between them are joined again.
     """
     from scipy.sparse.csgraph import connected_components
 
-    n_seeds = min(MOST_CLUSTERS, len(points) // ROWS_PER_SEED)
+    clear, one_cluster = points, np.zeros(len(points.values), dtype=np.intp)
+    if points.known is not None:
+        # Rows with few values would blur the gaps.
+        n_known = points.known.sum(axis=1)
+        clear = points.select(np.flatnonzero(n_known >= np.median(n_known) / 2))
+    n_seeds = min(MOST_CLUSTERS, len(clear.values) // ROWS_PER_SEED)
     if n_seeds < 2:
-        return np.zeros(len(points), dtype=np.intp)
-    labels = _k_means(points, _seeds(points, n_seeds, rng))
-    labels = _merge_clouds(points, labels, is_discrete)[0]
+        return one_cluster
+    labels = _merge_clouds(clear, _k_means(clear, _seeds(clear, n_seeds, rng)), is_discrete)[0]
     # A piece may have held a few rows of another cluster.
-    labels, separation = _merge_clouds(points, _k_means(points, centres_of(points, labels)), is_discrete)
+    labels, separation = _merge_clouds(clear, _k_means(clear, clear.centres(labels)), is_discrete)
     # Chains can walk between clouds that overlap, so those alone call for no special care.
     if connected_components(separation < SEPARATED)[0] == 1:
-        return np.zeros(len(points), dtype=np.intp)
+        return one_cluster
+    labels = _renumbered(points.distances(clear.centres(labels)).argmin(axis=1))
     return np.argsort(-np.bincount(labels), kind="stable").argsort()[labels]
 
 
-def centres_of(points: Array, labels: Array) -> Array:
-    members = (np.arange(labels.max() + 1)[:, None] == labels).astype(points.dtype)
-    return members @ points / members.sum(axis=1, keepdims=True)
-
-
-def nearest(points: Array, centres: Array) -> Array:
-    return (points @ centres.T - _squares(centres) / 2).argmax(axis=1)
-
-
-def _squares(points: Array) -> Array:
-    return np.einsum("ij,ij->i", points, points)
-
-
-def _seeds(points: Array, count: int, rng: np.random.Generator) -> Array:
+def _seeds(points: _Points, count: int, rng: np.random.Generator) -> Array:
     """Those of k-means++, taking turns with the farthest point, which no small cluster escapes."""
-    squares, picks = _squares(points), [int(rng.integers(len(points)))]
-    distances = np.full(len(points), np.inf)
-    while len(picks) < count:
-        last = picks[-1]
-        distances = np.minimum(distances, np.maximum(squares + squares[last] - 2 * points @ points[last], 0))
-        if distances.max() <= 1e-4 * squares.mean():
+    distances = np.full(len(points.values), np.inf)
+    seeds = [points.centre([int(rng.integers(distances.size))])]
+    while len(seeds) < count:
+        distances = np.minimum(distances, points.distances(seeds[-1])[:, 0].clip(min=0))
+        if distances.max() <= 1e-4 * points.squares.mean():
             break
-        if len(picks) % 2:
-            picks.append(int(rng.choice(len(points), p=distances / distances.sum())))
-        else:
-            picks.append(int(distances.argmax()))
-    return points[picks]
+        pick = (
+            rng.choice(distances.size, p=distances / distances.sum())
+            if len(seeds) % 2
+            else distances.argmax()
+        )
+        seeds.append(points.centre([int(pick)]))
+    return np.concatenate(seeds)
 
 
-def _k_means(points: Array, centres: Array) -> Array:
+def _k_means(points: _Points, centres: Array) -> Array:
     """Lloyd's algorithm, which drops the centres that draw too few points."""
     for _ in range(LLOYD_STEPS):
-        labels = nearest(points, centres)
-        centres = centres_of(points, np.unique(labels, return_inverse=True)[1])
-    sizes = np.bincount(nearest(points, centres), minlength=len(centres))
-    return np.unique(nearest(points, centres[sizes >= FEWEST_ROWS]), return_inverse=True)[1]
+        centres = points.centres(_renumbered(points.distances(centres).argmin(axis=1)))
+    distances = points.distances(centres)
+    sizes = np.bincount(distances.argmin(axis=1), minlength=len(centres))
+    return _renumbered(distances[:, sizes >= FEWEST_ROWS].argmin(axis=1))
 
 
-def _merge_clouds(points: Array, labels: Array, is_discrete: Array) -> tuple[Array, Array]:
+def _merge_clouds(points: _Points, labels: Array, is_discrete: Array) -> tuple[Array, Array]:
     """Merge the pieces of each cloud, closest first. Returns the new labels and their separations."""
-    centres = centres_of(points, labels).astype(np.float64)
-    products, squares = points @ centres.T.astype(points.dtype), _squares(points)
+    centres = points.centres(labels)
+    distances = points.distances(centres)
     while True:
-        distances = squares[:, None] - 2 * products + _squares(centres)
-        separation = _separations(distances, labels, centres[:, is_discrete])
+        separation = _separations(distances.astype(np.float64), labels, centres[:, is_discrete])
         first, second = sorted(np.unravel_index(separation.argmin(), separation.shape))
         if separation[first, second] >= ONE_CLOUD:
             return labels, separation
-        sizes = np.bincount(labels)[[first, second]]
-        centres[first] = sizes @ centres[[first, second]] / sizes.sum()
-        products[:, first] = products[:, [first, second]] @ sizes / sizes.sum()
-        centres, products = np.delete(centres, second, axis=0), np.delete(products, second, axis=1)
-        labels = np.where(labels == second, first, labels - (labels > second))
+        labels = _renumbered(np.where(labels == second, first, labels))
+        centres, distances = np.delete(centres, second, axis=0), np.delete(distances, second, axis=1)
+        centres[[first]] = points.centre(np.flatnonzero(labels == first))
+        distances[:, [first]] = points.distances(centres[[first]])
 
 
 def _separations(distances: Array, labels: Array, discrete_centres: Array) -> Array:
@@ -168,9 +196,10 @@ def _separations(distances: Array, labels: Array, discrete_centres: Array) -> Ar
     sizes, own = np.bincount(labels), (np.arange(len(labels)), labels)
     distances[own] *= (sizes / np.maximum(sizes - 1, 1))[labels] ** 2
     margins = distances - distances[own][:, None]
-    means = centres_of(margins, labels)
-    variances = centres_of((margins - means[labels]) ** 2, labels)
-    gram = discrete_centres @ discrete_centres.T
+    averaging = _members(labels) / sizes[:, None]
+    means = averaging @ margins
+    variances = averaging @ (margins - means[labels]) ** 2
+    gram = np.nan_to_num(discrete_centres) @ np.nan_to_num(discrete_centres).T
     lengths = gram.diagonal() + gram.diagonal()[:, None] - 2 * gram
     deviations = np.sqrt(np.maximum(variances, 4 * LEAST_DISCRETE_VARIANCE * lengths.clip(min=0)))
     separation = 2 * (means + means.T) / np.maximum(deviations + deviations.T, 1e-12)

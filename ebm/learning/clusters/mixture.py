@@ -42,11 +42,14 @@ class Machine(NamedTuple):
     """Of the mixture with its codes, but for the visible units' own energies."""
 
 
-def closest_machine(mixture: Mixture, code: Array, rng: np.random.Generator) -> Machine:
-    """Maximise the likelihood by L-BFGS, at temperatures that fall to 1, looking for stray modes between."""
+def closest_machine(mixture: Mixture, code: Array, links: Array, rng: np.random.Generator) -> Machine:
+    """Maximise the likelihood by L-BFGS, at temperatures that fall to 1, looking for stray modes between.
+
+    `links` counts the edges from each hidden unit to each feature.
+    """
     from scipy.optimize import minimize
 
-    objective = _CodeLikelihood(mixture, code)
+    objective = _CodeLikelihood(mixture, code, links)
     vector = objective.least_squares()
     for temperature in np.geomspace(max(1, mixture.gain.size / FEATURES_PER_NAT), 1, N_STAGES):
         options = {"maxiter": STEPS_PER_STAGE}
@@ -54,7 +57,7 @@ def closest_machine(mixture: Mixture, code: Array, rng: np.random.Generator) -> 
         objective.add_modes(vector, rng)
     fields, bias = objective.unpack(vector)
     hidden_bias = bias - fields[1:] @ objective.centre
-    return Machine(fields[0], fields[1:], hidden_bias, -objective(vector, 1.0)[0])
+    return Machine(fields[0], fields[1:] / np.maximum(links, 1), hidden_bias, -objective(vector, 1.0)[0])
 
 
 class _CodeLikelihood:
@@ -63,7 +66,7 @@ class _CodeLikelihood:
     Hidden states begin with a constant 1, so that the first row of `fields` is the visible bias.
     """
 
-    def __init__(self, mixture: Mixture, code: Array) -> None:
+    def __init__(self, mixture: Mixture, code: Array, links: Array) -> None:
         self.mixture, self.layer = mixture, mixture.layer
         self.code = np.c_[np.ones(len(code)), code]
         means = self.layer.means(mixture.fields)
@@ -72,6 +75,7 @@ class _CodeLikelihood:
         self.moments = (self.code.T * mixture.shares) @ (means - self.centre)
         rarity = 1 / np.sqrt(np.maximum(self.activity, mixture.shares.min()))
         self.field_scale = np.outer(rarity, mixture.gain)
+        self.is_present = np.r_[np.ones((1, links.shape[1])), links] > 0
         self.bias_scale = rarity[1:] * np.sqrt(mixture.gain.size) / 2
         flips = np.eye(self.code.shape[1])
         flips[0] = 0
@@ -80,12 +84,14 @@ class _CodeLikelihood:
 
     def unpack(self, vector: Array) -> tuple[Array, Array]:
         fields, bias = np.split(vector, [self.field_scale.size])
-        return fields.reshape(self.field_scale.shape) * self.field_scale, bias * self.bias_scale
+        return fields.reshape(
+            self.field_scale.shape
+        ) * self.field_scale * self.is_present, bias * self.bias_scale
 
     def least_squares(self) -> Array:
         """Parameters that give each code its cluster's fields, and all codes the same weight."""
         inverse = np.linalg.pinv(self.code)
-        fields = inverse @ self.mixture.fields
+        fields = inverse @ self.mixture.fields * self.is_present
         bias = -inverse[1:] @ self._log_weights(self.code, fields, np.zeros(self.bias_scale.size))[0]
         return np.r_[(fields / self.field_scale).ravel(), bias / self.bias_scale]
 
@@ -108,7 +114,9 @@ class _CodeLikelihood:
         value = log_z - self.activity[1:] @ bias - np.vdot(self.moments - decay / 2, fields)
         field_slope = weighted.T @ (self.layer.means(by_state[counts]) - self.centre) - self.moments + decay
         bias_slope = (weighted.sum(axis=0) - self.activity)[1:]
-        return float(value), np.r_[(field_slope * self.field_scale).ravel(), bias_slope * self.bias_scale]
+        return float(value), np.r_[
+            (field_slope * self.field_scale * self.is_present).ravel(), bias_slope * self.bias_scale
+        ]
 
     def add_modes(self, vector: Array, rng: np.random.Generator) -> None:
         """Add the states on the way uphill from random ones, which have from none to all units on."""

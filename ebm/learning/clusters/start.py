@@ -20,24 +20,29 @@ from ebm.runtime.checks import Array
 
 BIT_COST = 0.002
 """As a share of the number of visible units, in nats: what a hidden unit might gain in other work."""
+UNTRAINED_WEIGHT = 0.1
+"""Weights below this are only a random start."""
+LEAST_LINKED = 0.5
 
 
-def code_units(model: Model, visible: UnitLayer) -> Array:
-    """The features of the hidden units that can stand for clusters: two-valued, and joined to all the data.
+def code_units(model: Model, visible: UnitLayer, frame: Frame) -> Array:
+    """The features of the hidden units that can stand for clusters: two-valued, and joined to most data.
 
-    There are none if the user has set or frozen what the start would set.
+    There are none if the model has learned something already, or if what the start would set is frozen.
     """
-    is_visible, links = visible.has, np.zeros(model.n_features)
+    links = np.zeros(model.n_features)
+    for part in model.parts(Couplings):
+        if np.abs(frame.scaled(part, part.parameters)).max(initial=0) > UNTRAINED_WEIGHT:
+            return np.zeros(0, dtype=np.intp)
     for part in learned_couplings(model):
-        links += part.spread(np.ones(part.parameters.shape), is_visible.astype(float))
+        links += part.spread(np.ones(part.parameters.shape), visible.has.astype(float))
     is_usable = np.zeros(model.n_features, dtype=bool)
-    for group in model.groups.values():
-        is_blank = not (group.bias.frozen or group.bias.parameters.any())
-        is_usable[group.columns] = is_blank and (not group.hidden or isinstance(group.units, TwoValued))
-    has_frozen_weights = any(part.frozen and part.parameters.any() for part in model.parts(Couplings))
-    if has_frozen_weights or not is_usable[is_visible].all():
-        return np.zeros(0, dtype=np.intp)
-    return np.flatnonzero(is_usable & model.hidden[model.unit_of] & (links == np.count_nonzero(is_visible)))
+    if not any(member.group.bias.frozen for member in visible.members):
+        for group in model.groups.values():
+            is_usable[group.columns] = (
+                group.hidden and isinstance(group.units, TwoValued) and not group.bias.frozen
+            )
+    return np.flatnonzero(is_usable & (links >= LEAST_LINKED * visible.columns.size))
 
 
 def give_modes(
@@ -49,10 +54,17 @@ def give_modes(
     scaled = (centres - frame.centre[visible.columns]) * frame.gain[visible.columns]
     codes = factorial_code(scaled, clusters.shares, units.size, noise), tree_code(scaled, units.size)
 
+    links = np.zeros((max(code.shape[1] for code in codes), model.n_features))
+    for own, unit in zip(links, units, strict=False):
+        for part in learned_couplings(model):
+            own += part.spread(np.ones(part.parameters.shape), 1.0 * (np.arange(own.size) == unit))
+
     trials = []
     for code in codes:
         variance = _unexplained_variance(clusters, code)
-        machine = closest_machine(_mixture(clusters, variance, frame), code, rng)
+        machine = closest_machine(
+            _mixture(clusters, variance, frame), code, links[: code.shape[1], visible.columns], rng
+        )
         score = machine.log_likelihood - _own_energy(clusters) - BIT_COST * visible.units.size * code.shape[1]
         trials.append((score, variance, machine))
     _, variance, machine = max(trials, key=lambda trial: trial[0])
