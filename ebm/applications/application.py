@@ -5,9 +5,22 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
+
+
+class SamplingOptions(TypedDict, total=False):
+    """The options of `ebm.sample` that an application passes on."""
+
+    seed: int | None
+    n_threads: int | None
+    device: str
+
+
+def require_known(options: SamplingOptions) -> None:
+    if unknown := options.keys() - SamplingOptions.__annotations__:
+        raise TypeError(f"The options are seed, n_threads and device, not {unknown.pop()}")
 
 
 def learned() -> Any:
@@ -15,8 +28,8 @@ def learned() -> Any:
     return dataclasses.field(init=False, repr=False)
 
 
-def plain(names: Iterable[Hashable]) -> tuple[Any, ...]:
-    """Names as Python's own values, which print and save as the user wrote them."""
+def python_values(names: Iterable[Hashable]) -> tuple[Hashable, ...]:
+    """NumPy scalars become Python ones, which print and save as the user wrote them."""
     return tuple(name.item() if isinstance(name, np.generic) else name for name in names)
 
 

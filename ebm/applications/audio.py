@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import struct
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ebm.runtime.checks import Array, non_negative, numeric, whole_number
 
@@ -15,7 +15,7 @@ FLOOR = 1e-10
 
 
 def spectra(
-    sound: Any,
+    sound: str | os.PathLike[str] | ArrayLike,
     *,
     rate: float | None = None,
     window: float = 0.046,
@@ -39,14 +39,10 @@ def spectra(
     elif rate is None:
         raise ValueError("Samples need their rate=, such as 44100")
     samples = numeric("sound", sound)
-    size, n_bands = (
-        round(non_negative("window", window) * non_negative("rate", rate)),
-        whole_number("n_bands", n_bands),
-    )
+    size = round(non_negative("window", window) * non_negative("rate", rate))
+    n_bands = whole_number("n_bands", n_bands)
     if samples.ndim not in (1, 2) or not 2 <= size <= len(samples) or not np.isfinite(samples).all():
-        raise ValueError(
-            f"sound must be finite, and fill a window of {size:,} samples; it has {samples.shape}"
-        )
+        raise ValueError(f"sound must be finite and fill a window of {size:,} samples, not {samples.shape}")
     mono = samples.reshape(len(samples), -1).mean(axis=1, dtype=np.float32)
     hertz, _, density = spectrogram(mono, rate, "hann", size, size // 2)
     peaks = 700 * np.expm1(np.linspace(0, np.log1p(non_negative("highest", highest) / 700), n_bands + 2))
@@ -54,7 +50,7 @@ def spectra(
     return np.log(FLOOR + density.T @ bands.T * hertz[1]).astype(np.float32)
 
 
-def _read(path: Any) -> tuple[int, Array]:
+def _read(path: str | os.PathLike[str]) -> tuple[int, Array]:
     """The rate, and the samples from -1 to 1."""
     from scipy.io import wavfile
 
@@ -64,4 +60,5 @@ def _read(path: Any) -> tuple[int, Array]:
         raise ValueError(f"Cannot read {path} as a WAV file: {error}") from None
     if samples.dtype.kind == "f":
         return rate, samples
-    return rate, samples / np.float32(2 ** (8 * samples.itemsize - 1)) - (samples.dtype.kind == "u")
+    scaled = samples / np.float32(2 ** (8 * samples.itemsize - 1))
+    return rate, scaled - 1 if samples.dtype.kind == "u" else scaled

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.applications.application import Application, learned, plain
+from ebm.applications.application import Application, learned, python_values
 from ebm.graph.labels import Axis, columns_of, is_frame, rows_like, stack_rows
 from ebm.graph.terms import row_chunks
 from ebm.graph.units import Binary, Categorical, Gaussian, Spin, Unit
@@ -43,9 +44,9 @@ class Classifier(Application):
     generative: float = 0.01
 
     model: RBM = learned()
-    classes: tuple[Any, ...] = learned()
+    classes: tuple[Hashable, ...] = learned()
     """In sorted order, which is that of the columns of `predict_proba`."""
-    columns: tuple[Any, ...] | None = learned()
+    columns: tuple[Hashable, ...] | None = learned()
 
     def __post_init__(self) -> None:
         self.n_hidden = whole_number("n_hidden", self.n_hidden)
@@ -58,7 +59,8 @@ class Classifier(Application):
         import pandas as pd
 
         inputs = stack_rows(inputs)
-        x, labels = _as_inputs(inputs), rows_like(labels, inputs)
+        x = _as_inputs(inputs)
+        labels = rows_like(labels, inputs)
         if np.shape(labels) != x.shape[:1]:
             raise ValueError(
                 f"labels must have an entry for each of {x.shape[0]:,} rows, not {np.shape(labels)}"
@@ -71,8 +73,9 @@ class Classifier(Application):
         targets = np.where(codes < 0, np.nan, codes).astype(np.float32)
         rows = sp.hstack([x, targets[:, None]], format="csr") if sp.issparse(x) else with_labels(x, targets)
         self.history = fit(model, rows, **self._defaults(options) | options)
-        self.model, self.classes = model, plain(classes)
-        self.columns = plain(inputs.columns) if is_frame(inputs) else None
+        self.model = model
+        self.classes = python_values(classes)
+        self.columns = python_values(inputs.columns) if is_frame(inputs) else None
         return self
 
     def _defaults(self, options: dict[str, Any]) -> dict[str, Any]:
@@ -85,24 +88,21 @@ class Classifier(Application):
 
     def predict_proba(self, inputs: Any, *, n_threads: int | None = None, device: str = "cpu") -> Array:
         """The exact ``p(label | inputs)``: (n_rows, n_classes). A NaN input is summed out, by `marginals`."""
-        model, n_inputs = self.model, len(self.model.groups["v"])
+        n_inputs = len(self.model.groups["v"])
         x = _as_inputs(columns_of("inputs", inputs, Axis.of_size(n_inputs, self.columns)))
         if x.shape[1] != n_inputs:
-            raise ValueError(
-                f"inputs must have the {n_inputs:,} columns of the training data, not {x.shape[1]:,}"
-            )
-        chances = np.empty((x.shape[0], len(self.classes)))
+            raise ValueError(f"inputs must have the {n_inputs:,} columns that fit had, not {x.shape[1]:,}")
+        hardware: dict[str, Any] = {"n_threads": n_threads, "device": device}
+        result = np.empty((x.shape[0], len(self.classes)))
         for rows in row_chunks(*x.shape):
-            some, own = x[rows].toarray() if sp.issparse(x) else x[rows], chances[rows]
-            has_gaps = np.isnan(some).any(axis=1)
+            chunk = x[rows].toarray() if sp.issparse(x) else x[rows]
+            has_gaps = np.isnan(chunk).any(axis=1)
             if not has_gaps.all():
-                own[~has_gaps] = label_probabilities(
-                    model, some[~has_gaps], n_threads=n_threads, device=device
-                )
+                result[rows][~has_gaps] = label_probabilities(self.model, chunk[~has_gaps], **hardware)
             if has_gaps.any():
-                clamp = with_labels(some[has_gaps], np.nan)
-                own[has_gaps] = marginals(model, clamp, seed=0, n_threads=n_threads, device=device)[LABEL]
-        return chances
+                clamp = with_labels(chunk[has_gaps], np.nan)
+                result[rows][has_gaps] = marginals(self.model, clamp, seed=0, **hardware)[LABEL]
+        return result
 
     def predict(self, inputs: Any, *, n_threads: int | None = None, device: str = "cpu") -> Array:
         """The most probable class of each row."""

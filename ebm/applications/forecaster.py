@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ebm.applications.application import Application, learned, plain
+from ebm.applications.application import Application, SamplingOptions, learned, python_values, require_known
 from ebm.graph.labels import Axis, align, columns_of, is_frame
 from ebm.graph.model import Model
 from ebm.graph.terms import Block, row_chunks
@@ -50,7 +51,7 @@ class Forecaster(Application):
     n_hidden: int = 32
 
     model: Model = learned()
-    columns: tuple[Any, ...] | None = learned()
+    columns: tuple[Hashable, ...] | None = learned()
     mean: Array = learned()
     scale: Array = learned()
     slopes: Array = learned()
@@ -59,7 +60,8 @@ class Forecaster(Application):
     """The standard deviations of that forecast's errors."""
 
     def __post_init__(self) -> None:
-        self.order, self.n_hidden = whole_number("order", self.order), whole_number("n_hidden", self.n_hidden)
+        self.order = whole_number("order", self.order)
+        self.n_hidden = whole_number("n_hidden", self.n_hidden)
 
     def fit(self, series: Any, **options: Any) -> Self:
         """Train a new model on (n_steps, n_variables). `options` go to `ebm.fit`.
@@ -67,25 +69,29 @@ class Forecaster(Application):
         Windows that hold a NaN are left out, so a row of NaN can part one recording from the next.
         """
         trained = copy.copy(self)
-        trained.columns = plain(series.columns) if is_frame(series) else None
+        trained.columns = python_values(series.columns) if is_frame(series) else None
         trained._train(trained._linear_fit(_as_series(series)), options)
         vars(self).update(vars(trained))
         return self
 
     def _linear_fit(self, values: Array) -> Array:
-        """Rows of past and present."""
+        """Fit the linear forecast by ridge regression. Returns rows of the past and its scaled errors."""
         n_variables = values.shape[1]
         windows = _windows(values, self.order + 1)
         is_whole = ~np.isnan(windows).any(axis=1)
-        if (n_windows := np.count_nonzero(is_whole)) < (least := 2 * (self.order * n_variables + 1)):
+        n_windows = np.count_nonzero(is_whole)
+        least = 2 * (self.order * n_variables + 1)
+        if n_windows < least:
             raise ValueError(
                 f"An order of {self.order} in {n_variables:,} variables needs {least:,} windows of "
                 f"{self.order + 1} steps without a NaN, but series has {n_windows:,}; lower the order"
             )
-        self.mean, self.scale = np.nanmean(values, axis=0), _or_one(np.nanstd(values, axis=0))
+        self.mean = np.nanmean(values, axis=0)
+        self.scale = _or_one(np.nanstd(values, axis=0))
         windows = _windows((values - self.mean) / self.scale, self.order + 1)[is_whole]
         past, present = np.hsplit(windows, [-n_variables])
-        terms, change = np.c_[past, np.ones(len(past))], present - past[:, -n_variables:]
+        terms = np.c_[past, np.ones(len(past))]
+        change = present - past[:, -n_variables:]
         self.slopes = np.linalg.solve(terms.T @ terms + RIDGE * np.eye(terms.shape[1]), terms.T @ change)
         errors = present - self._linear(past)
         self.spread = errors.std(axis=0)
@@ -109,76 +115,67 @@ class Forecaster(Application):
         self.history = fit(model, rows, **defaults | options)
 
     def simulate(
-        self,
-        series: Any,
-        n_steps: int = 1,
-        n_paths: int = 256,
-        *,
-        seed: int | None = None,
-        n_threads: int | None = None,
-        device: str = "cpu",
+        self, series: Any, n_steps: int = 1, n_paths: int = 256, **options: Unpack[SamplingOptions]
     ) -> Array:
-        """Random continuations of `series`: (n_paths, n_steps, n_variables), in the column order of `fit`."""
-        n_steps, n_paths = whole_number("n_steps", n_steps), whole_number("n_paths", n_paths)
-        recent, seed = self._standardised(series)[-self.order :], resolve_seed(seed)
+        """Random continuations of `series`: (n_paths, n_steps, n_variables), in the column order of `fit`.
+
+        The `options`, here and in `predict`, are `seed`, `n_threads` and `device`.
+        """
+        require_known(options)
+        recent = self._standardised(series)[-self.order :]
         if len(recent) < self.order or np.isnan(recent).any():
             raise ValueError(f"series must end in {self.order} steps without a NaN")
-        past, steps = np.tile(recent.ravel(), (n_paths, 1)), []
-        for step in range(n_steps):
-            steps.append(self._draw(past, 1, stream(seed, step), n_threads, device)[:, 0])
+        past = np.tile(recent.ravel(), (whole_number("n_paths", n_paths), 1))
+        steps = []
+        for step in range(whole_number("n_steps", n_steps)):
+            steps.append(self._draw(past, 1, step, options)[:, 0])
             past = np.c_[past[:, len(self.mean) :], steps[-1]]
-        paths = self.mean + self.scale * np.stack(steps, axis=1)
-        return paths.reshape(n_paths, n_steps, *(paths.shape[2:] if np.ndim(series) == 2 else ()))
+        return self._in_units_of(series, np.stack(steps, axis=1))
 
     def forecast(
-        self,
-        series: Any,
-        n_steps: int = 1,
-        n_paths: int = 256,
-        *,
-        seed: int | None = None,
-        n_threads: int | None = None,
-        device: str = "cpu",
+        self, series: Any, n_steps: int = 1, n_paths: int = 256, **options: Unpack[SamplingOptions]
     ) -> Array:
         """The expected next `n_steps` of `series`: the mean of `simulate`."""
-        return self.simulate(series, n_steps, n_paths, seed=seed, n_threads=n_threads, device=device).mean(
-            axis=0
-        )
+        return self.simulate(series, n_steps, n_paths, **options).mean(axis=0)
 
-    def predict(
-        self,
-        series: Any,
-        n_samples: int = 128,
-        *,
-        seed: int | None = None,
-        n_threads: int | None = None,
-        device: str = "cpu",
-    ) -> Array:
+    def predict(self, series: Any, n_samples: int = 128, **options: Unpack[SamplingOptions]) -> Array:
         """Each step of `series` as forecast from the steps before it; NaN where too few are known."""
-        values, seed = self._standardised(series), resolve_seed(seed)
-        n_samples, expected = whole_number("n_samples", n_samples), np.full(values.shape, np.nan)
+        require_known(options)
+        values = self._standardised(series)
+        n_samples = whole_number("n_samples", n_samples)
+        expected = np.full(values.shape, np.nan)
         past = _windows(values[:-1], self.order)
         known = np.flatnonzero(~np.isnan(past).any(axis=1))
-        for some in row_chunks(len(known), n_samples * self.model.n_units // 8):
-            draws = self._draw(past[known[some]], n_samples, stream(seed, some.start), n_threads, device)
-            expected[known[some] + self.order] = draws.mean(axis=1)
-        return (self.mean + self.scale * expected).reshape(
-            len(values), *(values.shape[1:] if np.ndim(series) == 2 else ())
-        )
+        for chunk in row_chunks(len(known), n_samples * self.model.n_units // 8):
+            draws = self._draw(past[known[chunk]], n_samples, chunk.start, options)
+            expected[known[chunk] + self.order] = draws.mean(axis=1)
+        return self._in_units_of(series, expected)
 
-    def _draw(self, past: Array, n_samples: int, seeds: Any, n_threads: int | None, device: str) -> Array:
+    def _in_units_of(self, series: Any, standardised: Array) -> Array:
+        values = self.mean + self.scale * standardised
+        return values if np.ndim(series) == 2 else values[..., 0]
+
+    def _draw(self, past: Array, n_samples: int, stream_number: int, options: SamplingOptions) -> Array:
         """The next standardised step after each row of `past`: (n_rows, n_samples, n_variables)."""
-        groups, place = self.model.groups, {"n_threads": n_threads, "device": device, "progress": False}
-        sampler = JUMPS if self._has_modes() else Gibbs()
-        chains = {"sampler": sampler, "n_chains": min(n_samples, 8), "burn_in": BURN_IN, "thin": 2}
-        options: dict[str, Any] = chains | place | {"seed": int(seeds.generate_state(1)[0])}
-        states = sample(self.model, n_samples, clamp={groups["past"]: past}, **options).states
-        return self._linear(past)[:, None] + self.spread * states[..., groups["present"].indices]
+        seeds = stream(resolve_seed(options.get("seed")), stream_number)
+        samples = sample(
+            self.model,
+            n_samples,
+            clamp={self.model.groups["past"]: past},
+            sampler=JUMPS if self._has_modes() else Gibbs(),
+            n_chains=min(n_samples, 8),
+            burn_in=BURN_IN,
+            thin=2,
+            progress=False,
+            **options | {"seed": int(seeds.generate_state(1)[0])},
+        )
+        present = samples.states[..., self.model.groups["present"].indices]
+        return self._linear(past)[:, None] + self.spread * present
 
     def _has_modes(self) -> bool:
         """Whether a hidden unit moves the present so far that Gibbs chains would rarely switch it."""
-        present = self.model.groups["present"]
-        weights, variance = self.model.parts(Block)[0].parameters, present.variance
+        weights = self.model.parts(Block)[0].parameters
+        variance = self.model.groups["present"].variance
         assert variance is not None
         return bool((variance.parameters @ weights**2).max() > SEPARATED**2)
 
@@ -194,9 +191,7 @@ def _as_series(series: Any) -> Array:
         raise ValueError(f"The column {other[0]!r} of series does not hold numbers; make dates the index")
     values = numeric("series", align("series", series)).astype(np.float64)
     if values.ndim not in (1, 2) or not values.size or np.isinf(values).any():
-        raise ValueError(
-            f"series must be finite or NaN, of shape (n_steps, n_variables); it has {values.shape}"
-        )
+        raise ValueError(f"series must be finite or NaN, of shape (n_steps, n_variables), not {values.shape}")
     return values.reshape(len(values), -1)
 
 

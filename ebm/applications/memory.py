@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 
-from ebm.applications.application import Application, learned
+from ebm.applications.application import Application, SamplingOptions, learned, require_known
 from ebm.graph.group import Group
 from ebm.graph.labels import align, columns_of, is_frame, names_in, rows_like, stack_rows
 from ebm.graph.model import Model
@@ -33,10 +34,10 @@ PAIR_RATE = 0.02
 
 @dataclass(eq=False)
 class AssociativeMemory(Application):
-    """A fully connected Boltzmann machine in which each stored pattern is a valley of the energy.
+    """A fully connected Boltzmann machine in which each stored pattern is a local minimum of the energy.
 
     Patterns are rows of 0 and 1, or of -1 and 1. Sets such as XOR's, which no pairwise weights
-    can single out, need hidden units.
+    can single out, need hidden units. Queries take the options `seed`, `n_threads` and `device`.
 
     >>> memory = AssociativeMemory().fit([[1, 1, 1, 0, 0, 0], [0, 0, 1, 1, 1, 0]], seed=0)
     >>> memory.complete([1, np.nan, np.nan, 0, np.nan, 0], seed=0)
@@ -55,37 +56,26 @@ class AssociativeMemory(Application):
         rows, names = _as_patterns("patterns", patterns)
         model = BoltzmannMachine(rows.shape[1], self.n_hidden, _units_of(rows))
         model.data_columns = names
-        defaults: dict[str, Any] = (
-            {} if self.n_hidden else {"sampler": PseudoLikelihood(), "epochs": 200, "weight_decay": 0.01}
-        )
-        self.history, self.model = fit(model, rows, **defaults | options), model
+        if not self.n_hidden:
+            options = {"sampler": PseudoLikelihood(), "epochs": 200, "weight_decay": 0.01} | options
+        self.history = fit(model, rows, **options)
+        self.model = model
         _warn_if_forgotten(self.recall(rows, seed=self.history.seed), rows)
         return self
 
-    def complete(
-        self, patterns: Any, *, seed: int | None = None, n_threads: int | None = None, device: str = "cpu"
-    ) -> Array:
+    def complete(self, patterns: Any, **options: Unpack[SamplingOptions]) -> Array:
         """Fill in the NaNs of one pattern, or of each of many, from the lowest energy that a search finds."""
         cues = _in_order("patterns", patterns, self.model.groups["v"])
-        states = _lowest(self.model, np.atleast_2d(cues), seed=seed, n_threads=n_threads, device=device)
+        states = _anneal(self.model, np.atleast_2d(cues), options)
         return states[:, ~self.model.hidden].reshape(cues.shape)
 
-    def recall(
-        self, patterns: Any, *, seed: int | None = None, n_threads: int | None = None, device: str = "cpu"
-    ) -> Array:
-        """As `complete`, and then let every unit run downhill, which also mends wrong values."""
-        place: dict[str, Any] = {"seed": seed, "n_threads": n_threads, "device": device}
+    def recall(self, patterns: Any, **options: Unpack[SamplingOptions]) -> Array:
+        """As `complete`, and then descend greedily with all units free, which also corrects wrong values."""
         cues = _in_order("patterns", patterns, self.model.groups["v"])
-        states = _lowest(self.model, np.atleast_2d(cues), **place)
-        descent: dict[str, Any] = {
-            "sampler": Gibbs(),
-            "beta": math.inf,
-            "start": states,
-            "burn_in": DESCENT_SWEEPS,
-            "thin": 1,
-        }
-        states = sample(self.model, len(states), n_chains=len(states), **descent | place).states
-        return states[:, ~self.model.hidden].reshape(cues.shape)
+        states = _anneal(self.model, np.atleast_2d(cues), options)
+        descent: dict[str, Any] = {"sampler": Gibbs(), "beta": math.inf, "burn_in": DESCENT_SWEEPS, "thin": 1}
+        ends = sample(self.model, len(states), n_chains=len(states), start=states, **descent, **options)
+        return ends.visible.reshape(cues.shape)
 
 
 @dataclass(eq=False)
@@ -93,7 +83,7 @@ class Associator(Application):
     """A Boltzmann machine that learns which output pattern goes with each input pattern.
 
     Without `direct` links from inputs to outputs, all must pass through the hidden units, as in
-    the encoders of Ackley, Hinton and Sejnowski (1985).
+    the encoders of Ackley, Hinton and Sejnowski (1985). `predict` takes `seed`, `n_threads` and `device`.
 
     >>> inputs = [[0, 0], [0, 1], [1, 0], [1, 1]]
     >>> Associator(4).fit(inputs, [[0], [1], [1], [0]], seed=0).predict(inputs, seed=0).ravel()
@@ -115,32 +105,28 @@ class Associator(Application):
         if len(x) != len(y):
             raise ValueError(f"There are {len(x):,} rows of inputs, but {len(y):,} of outputs")
         model = Model()
-        given, wanted = (model.add_units(n, p.shape[1], _units_of(p)) for n, p in (("in", x), ("out", y)))
+        given = model.add_units("in", x.shape[1], _units_of(x))
+        wanted = model.add_units("out", y.shape[1], _units_of(y))
         hidden = model.add_units("h", self.n_hidden, hidden=True)
         model.data_columns = names and (*names, *wanted)
-        for pair in [
-            (given, hidden),
-            (wanted, hidden),
-            (wanted,),
-            (hidden,),
-            *[(given, wanted)] * self.direct,
-        ]:
-            model.connect(*pair)
+        for groups in ((given, hidden), (wanted, hidden), (wanted,), (hidden,)):
+            model.connect(*groups)
+        if self.direct:
+            model.connect(given, wanted)
         defaults: dict[str, Any] = {"sampler": Conditional(given=given, k=10), "learning_rate": PAIR_RATE}
-        self.history, self.model = fit(model, np.c_[x, y], **defaults | options), model
+        self.history = fit(model, np.c_[x, y], **defaults | options)
+        self.model = model
         _warn_if_forgotten(self.predict(x, seed=self.history.seed), y)
         return self
 
-    def predict(
-        self, inputs: Any, *, seed: int | None = None, n_threads: int | None = None, device: str = "cpu"
-    ) -> Array:
+    def predict(self, inputs: Any, **options: Unpack[SamplingOptions]) -> Array:
         """The output of lowest energy for each row of `inputs`, in which NaN is an unknown value."""
         given, wanted, _ = self.model.groups.values()
         x = _in_order("inputs", inputs, given)
         if x.ndim != 2 or x.shape[1] != len(given):
             raise ValueError(f"inputs must have shape (n_rows, {len(given)}), not {x.shape}")
         rows = np.c_[x, np.full((len(x), len(wanted)), np.nan)]
-        return _lowest(self.model, rows, seed=seed, n_threads=n_threads, device=device)[:, wanted.indices]
+        return _anneal(self.model, rows, options)[:, wanted.indices]
 
 
 def _in_order(name: str, patterns: Any, group: Group) -> Array:
@@ -148,7 +134,7 @@ def _in_order(name: str, patterns: Any, group: Group) -> Array:
     return numeric(name, align(name, columns_of(name, patterns, group.axis), group.axis, fill=np.nan))
 
 
-def _as_patterns(name: str, patterns: Any) -> tuple[Array, tuple[Any, ...] | None]:
+def _as_patterns(name: str, patterns: Any) -> tuple[Array, tuple[Hashable, ...] | None]:
     """The rows, and the names of their columns."""
     patterns = stack_rows(patterns)
     rows = numeric(name, patterns)
@@ -163,14 +149,16 @@ def _units_of(rows: Array) -> Unit:
     return Spin() if (rows == -1).any() else Binary()
 
 
-def _lowest(model: Model, data: Any, **place: Any) -> Array:
+def _anneal(model: Model, data: Array, options: SamplingOptions) -> Array:
     """For each row of visible values, the best whole state that annealing finds with those clamped."""
-    clamps, found = with_hidden(model, as_data(model, data)), []
+    require_known(options)
+    clamps = with_hidden(model, as_data(model, data))
     if not np.isnan(clamps).any():
         return clamps.astype(model.state_dtype)
     sampler = SimulatedAnnealing(n_sweeps=SEARCH_SWEEPS)
+    found = []
     for rows in row_chunks(len(clamps), SEARCHES * model.n_units):
-        ends = sample(model, SEARCHES, sampler=sampler, n_chains=SEARCHES, clamp=clamps[rows], **place)
+        ends = sample(model, SEARCHES, sampler=sampler, n_chains=SEARCHES, clamp=clamps[rows], **options)
         found.append(ends.states[np.arange(len(ends.states)), ends.energies.argmin(axis=1)])
     return np.concatenate(found)
 

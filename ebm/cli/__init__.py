@@ -24,19 +24,13 @@ for command in (demo.demo, solve.solve, train.train, sample.sample, score.score,
     app.command()(command)
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
+@app.callback(invoke_without_command=True)
+def _root(version: bool = typer.Option(False, "--version", help="Show the version.")) -> None:
+    if version:
+        from importlib import metadata
 
-        print(f"ebm {version('ebm-machines')}")
+        print(f"ebm {metadata.version('ebm-machines')}")
         raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: bool = typer.Option(False, "--version", help="Show the version.", callback=_print_version),
-) -> None:
-    pass
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

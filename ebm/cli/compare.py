@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ebm.cli.options import Columns, Device, Exclude, Header, Key, Threads, Threshold
+from ebm.cli import options
 from ebm.cli.outputs import require_output
 
 DEFAULT_OUTPUT = Path("report.html")
@@ -15,22 +15,19 @@ def compare(
     data: Annotated[
         str, typer.Argument(help="bars-and-stripes, parity, films, or a table with 2 to 12 columns of 0/1.")
     ] = "bars-and-stripes",
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="The page to write.", show_default=str(DEFAULT_OUTPUT)),
-    ] = None,
+    output: Annotated[Path | None, options.output("The page to write.", str(DEFAULT_OUTPUT))] = None,
     hidden: Annotated[
         int | None, typer.Option(help="Hidden units.", min=2, max=8, show_default="suits the data")
     ] = None,
     updates: Annotated[int, typer.Option(help="Training steps for each machine.", min=1)] = 4000,
-    key: Key = None,
-    columns: Columns = None,
-    exclude: Exclude = None,
-    header: Header = None,
-    threshold: Threshold = None,
+    key: options.Key = None,
+    columns: options.Columns = None,
+    exclude: options.Exclude = None,
+    header: options.Header = None,
+    threshold: options.Threshold = None,
     seed: Annotated[int, typer.Option(help="Fix the random numbers.", min=0)] = 0,
-    n_threads: Threads = None,
-    device: Device = "cpu",
+    n_threads: options.Threads = None,
+    device: options.Device = "cpu",
 ) -> None:
     """Train three kinds of Boltzmann machine, and explain them on a web page."""
     from ebm.cli.inputs import Reader

@@ -30,8 +30,9 @@ def _learn(options: dict[str, Any]) -> tuple[Any, Any]:
     _heading(f"1. Learn which of {len(women)} women went to which of {len(events)} social events")
     print(f"Data: Davis, Gardner and Gardner, 1941. Model: an RBM with {N_HIDDEN} hidden units.", flush=True)
 
-    rbm, independent = ebm.RBM(events, N_HIDDEN), ebm.Model()
+    rbm = ebm.RBM(events, N_HIDDEN)
     ebm.fit(rbm, went, **options)
+    independent = ebm.Model()
     independent.add_units("events", events, bias=np.log(went.mean(axis=0) / (1 - went.mean(axis=0))))
     before, after = (ebm.log_likelihood(model, went, **options).value for model in (independent, rbm))
     print(f"Exact log-likelihood per woman: {after:.2f}, against {before:.2f} if events were independent.\n")
@@ -53,9 +54,8 @@ def _sample(rbm: Any, went: Any, options: dict[str, Any]) -> None:
     print(f"{'  for anyone':<32} {samples['E5'].mean():5.0%} {went[:, 4].mean():5.0%}")
     for event in (3, 12):
         chance = ebm.sample(rbm, N_SAMPLES, clamp={f"E{event}": 1}, **options)["E5"].mean()
-        print(
-            f"{f'  for those at event {event}':<32} {chance:5.0%} {went[went[:, event - 1], 4].mean():5.0%}"
-        )
+        observed = went[went[:, event - 1], 4].mean()
+        print(f"{f'  for those at event {event}':<32} {chance:5.0%} {observed:5.0%}")
 
 
 def _anneal(options: dict[str, Any]) -> None:

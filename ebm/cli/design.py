@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -35,7 +34,7 @@ def choose_units(table: DataTable, options: Sequence[str]) -> list[Unit]:
     for kind in (*general, *named.values()):
         if kind not in TYPES:
             raise ValueError(f"--units must be one of {', '.join(TYPES)}, not {kind!r}")
-    low, high, is_whole, has_zero = _survey(table.values)
+    low, high, is_whole, has_zero = _column_ranges(table.values)
     if (empty := np.flatnonzero(np.isnan(low))).size:
         raise ValueError(f"Column {names[empty[0]]!r} has no values; leave it out with --exclude")
     is_spin = is_whole & ~has_zero & (low >= -1) & (high <= 1)
@@ -72,7 +71,7 @@ def choose_units(table: DataTable, options: Sequence[str]) -> list[Unit]:
     ]
 
 
-def _survey(values: Array) -> tuple[Array, Array, Array, Array]:
+def _column_ranges(values: Array) -> tuple[Array, Array, Array, Array]:
     """For each column: its least and greatest value, whether all are whole, and whether any is zero."""
     low, high = (reduce(values).astype(float) for reduce in (np.fmin.reduce, np.fmax.reduce))
     if np.isinf([low, high]).any():
@@ -99,7 +98,8 @@ def _default_hidden(units: list[Unit]) -> int:
 
 
 def build_dbn(units: list[Unit], names: Sequence[str] | None, sizes: list[int]) -> DBN:
-    if (kinds := set(map(type_name, units))) not in ({"binary"}, {"gaussian"}):
+    kinds = set(map(type_name, units))
+    if kinds not in ({"binary"}, {"gaussian"}):
         raise ValueError(
             f"A DBN's columns are all binary or all Gaussian, but these are {' and '.join(sorted(kinds))}; "
             "pass --units gaussian, or --exclude some"
@@ -122,14 +122,13 @@ def build(kind: str, units: list[Unit], names: Sequence[str] | None, n_hidden: i
     if len(columns) == 1 and (units[0] == hidden or not n_hidden):
         return BoltzmannMachine(names or len(units), n_hidden, units[0])
 
-    labels: Any = names or [("v", column) for column in range(len(units))]
+    labels: Sequence[Hashable] = names or [("v", column) for column in range(len(units))]
     model = Model()
-    visible = model.declare(
-        [
-            Declaration(type_name(own), own, False, np.array(at), [labels[column] for column in at])
-            for own, at in columns.items()
-        ]
-    )
+    groups = [
+        Declaration(type_name(own), own, False, np.array(at), [labels[column] for column in at])
+        for own, at in columns.items()
+    ]
+    visible = model.declare(groups)
     inner = [model.add_units("h", n_hidden, hidden, hidden=True)] if n_hidden else []
     everything = itertools.combinations_with_replacement(visible + inner, 2)
     for first, second in itertools.product(visible, inner) if kind == "rbm" else everything:

@@ -6,7 +6,6 @@ import csv
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -22,8 +21,8 @@ from ebm.runtime.checks import Array
 PIXEL_HINT = "For 0-255 pixels, add --threshold 127"
 
 
-def open_model(path: Path, format: str | None) -> tuple[Any, Model]:
-    """What the verbs take, and the model that names its units. They differ for a DBN."""
+def open_model(path: Path, format: str | None) -> tuple[Model | DBN, Model]:
+    """What to sample or score, and the model that names its units. They differ for a DBN."""
     if format is None and content_suffix(path) != ".uai":
         saved = load(path)
         if not isinstance(saved, Model | DBN):
@@ -56,7 +55,8 @@ def _short_name(label: Hashable) -> str:
 
 def assignments(option: str, texts: Sequence[str], names: Sequence[str]) -> dict[int, str]:
     """The position among `names`, and the value, of each NAME=VALUE. Commas may join several."""
-    place, found = {name: position for position, name in enumerate(names)}, {}
+    place = {name: position for position, name in enumerate(names)}
+    found = {}
     for text in texts:
         for item in [text] if text.rpartition("=")[0] in place else text.split(","):
             name, equals, value = item.rpartition("=")
@@ -71,10 +71,11 @@ def assignments(option: str, texts: Sequence[str], names: Sequence[str]) -> dict
     return found
 
 
-def parse_clamp(model: Model, texts: Sequence[str] | None) -> dict[Any, float] | None:
+def parse_clamp(model: Model, texts: Sequence[str] | None) -> dict[Hashable, float] | None:
     if not texts:
         return None
-    labels, names, clamp = model.labels, unit_names(model), {}
+    labels, names = model.labels, unit_names(model)
+    clamp = {}
     for unit, value in assignments("--clamp", texts, names).items():
         try:
             clamp[labels[unit]] = float(np.asarray_chkfinite(value, dtype=float))
@@ -100,8 +101,8 @@ class Reader:
             raise ValueError("--threshold must be a finite number, and --scale one above zero")
 
     def read(self, path: Path, key: str | None, columns: Sequence[str] | None = None) -> DataTable:
-        chosen, exclude = columns or _split(self.columns), _split(self.exclude)
-        table = read_table(path, key=key, columns=chosen, exclude=exclude, header=self.header)
+        chosen = columns or _split(self.columns)
+        table = read_table(path, key=key, columns=chosen, exclude=_split(self.exclude), header=self.header)
         return DataTable(self._converted(table.values), table.names)
 
     def _converted(self, values: Array) -> Array:
@@ -136,7 +137,8 @@ class Reader:
             return self.read(path, key)
         mismatch = None
         try:
-            if (table := self.read(path, key, names)).names is not None:
+            table = self.read(path, key, names)
+            if table.names is not None:
                 return table
         except ValueError as error:
             mismatch = error
@@ -154,7 +156,7 @@ class Reader:
 
 
 def _require_bits(path: Path, values: Array) -> None:
-    faulty = (values != 0) & (values != 1) & (values == values)
+    faulty = (values != 0) & (values != 1) & ~np.isnan(values)
     if faulty.any():
         row, column = np.unravel_index(faulty.argmax(), faulty.shape)
         raise ValueError(
@@ -164,5 +166,5 @@ def _require_bits(path: Path, values: Array) -> None:
 
 
 def _split(options: list[str] | None) -> list[str] | None:
-    """Commas part names, as in a CSV file: quote a name that holds one."""
+    """Commas separate names, as in a CSV file: quote a name that holds one."""
     return options and [name.strip() for row in csv.reader(options, skipinitialspace=True) for name in row]

@@ -4,7 +4,14 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer.models import OptionInfo
 
+
+def output(help: str, default: str | bool = False) -> OptionInfo:
+    return typer.Option("--output", "-o", help=help, show_default=default)
+
+
+Count = int | None
 Seed = Annotated[int | None, typer.Option(help="Fix the random numbers.", min=0, show_default="random")]
 Threads = Annotated[int | None, typer.Option(help="CPU threads to use.", min=1, show_default="all")]
 Device = Annotated[str, typer.Option(help="Where to compute.", metavar="cpu|cuda")]

@@ -2,28 +2,23 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from ebm.cli import pictures
+from ebm.cli import options, pictures
 from ebm.cli.cluster import connect
-from ebm.cli.options import Beta, Clamps, Device, Json, ModelFile, ModelFormat, Plot, Scheduler, Seed, Threads
+from ebm.cli.options import Count
 from ebm.cli.outputs import report, require_output
-
-Count = int | None
 
 
 def sample(
-    file: ModelFile,
+    file: options.ModelFile,
     n_samples: Annotated[int, typer.Option("--n-samples", "-n", help="How many to draw.", min=1)] = 100,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="An .npy, .npz, .csv or .tsv file.", show_default="print CSV"),
-    ] = None,
-    clamp: Clamps = None,
+    output: Annotated[Path | None, options.output("An .npy, .npz, .csv or .tsv file.", "print CSV")] = None,
+    clamp: options.Clamps = None,
     hidden: Annotated[bool, typer.Option("--hidden", help="Give the hidden units' values too.")] = False,
-    beta: Beta = 1.0,
+    beta: options.Beta = 1.0,
     sampler: Annotated[
         Literal["gibbs", "metropolis", "tempering"] | None,
         typer.Option(help="Run this sampler, without checking that the chains agree."),
@@ -36,13 +31,13 @@ def sample(
     time_limit: Annotated[
         float | None, typer.Option(help="The most seconds to wait for the chains to agree.", min=0)
     ] = None,
-    format: ModelFormat = None,
-    plot: Plot = None,
-    seed: Seed = None,
-    n_threads: Threads = None,
-    device: Device = "cpu",
-    scheduler: Scheduler = None,
-    as_json: Json = False,
+    format: options.ModelFormat = None,
+    plot: options.Plot = None,
+    seed: options.Seed = None,
+    n_threads: options.Threads = None,
+    device: options.Device = "cpu",
+    scheduler: options.Scheduler = None,
+    as_json: options.Json = False,
 ) -> None:
     """Draw samples from a model, given any clamped units."""
     import ebm
@@ -53,7 +48,7 @@ def sample(
     require_output(output, file, suffixes=WRITABLE)
     require_output(plot, file, suffixes=pictures.SUFFIXES)
     source, model = open_model(file, format)
-    kinds: Any = {"gibbs": ebm.Gibbs, "metropolis": ebm.Metropolis, "tempering": ebm.ParallelTempering}
+    kinds = {"gibbs": ebm.Gibbs, "metropolis": ebm.Metropolis, "tempering": ebm.ParallelTempering}
     with connect(scheduler) as executor:
         samples = ebm.sample(
             source,
@@ -81,8 +76,7 @@ def sample(
     if output is None and not as_json:
         return
     used = "exact" if samples.sampler == "exact" else type(samples.sampler).__name__
-    result: dict[str, Any] = {"sampler": used, "converged": samples.converged, "seed": samples.seed}
-    result["columns"] = names
+    result = {"sampler": used, "converged": samples.converged, "seed": samples.seed, "columns": names}
     if output is None:
         result |= {"states": states.tolist(), "energies": samples.energies.tolist()}
     else:

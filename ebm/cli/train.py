@@ -3,24 +3,22 @@
 import itertools
 import math
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from ebm.cli import pictures
-from ebm.cli.options import Columns, Device, Exclude, Header, Json, Key, Plot, Scale, Seed, Threads, Threshold
+from ebm.cli import options, pictures
+from ebm.cli.options import Count
 from ebm.cli.outputs import print_lines, report, require_output
 
 MOST_SHOWN = 60
-Count = int | None
 
 
 def train(
     data: Annotated[Path, typer.Argument(help="A row per example: .npy, .npz, CSV or other delimited text.")],
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Where to save the model.", show_default="DATA.ebm")
-    ] = None,
+    output: Annotated[Path | None, options.output("Where to save the model.", "DATA.ebm")] = None,
     model: Annotated[
         Literal["rbm", "bm", "dbn"],
         typer.Option(help="A restricted or a fully connected Boltzmann machine, or a deep belief network."),
@@ -41,12 +39,12 @@ def train(
             show_default="from the values",
         ),
     ] = None,
-    key: Key = None,
-    columns: Columns = None,
-    exclude: Exclude = None,
-    header: Header = None,
-    threshold: Threshold = None,
-    scale: Scale = None,
+    key: options.Key = None,
+    columns: options.Columns = None,
+    exclude: options.Exclude = None,
+    header: options.Header = None,
+    threshold: options.Threshold = None,
+    scale: options.Scale = None,
     sampler: Annotated[
         Literal["pcd", "cd", "exact", "pseudo-likelihood"], typer.Option(help="How gradients are found.")
     ] = "pcd",
@@ -65,11 +63,11 @@ def train(
     checkpoint: Annotated[
         Path | None, typer.Option(help="Keep the run in this file, and resume from it if it exists.")
     ] = None,
-    plot: Plot = None,
-    seed: Seed = None,
-    n_threads: Threads = None,
-    device: Device = "cpu",
-    as_json: Json = False,
+    plot: options.Plot = None,
+    seed: options.Seed = None,
+    n_threads: options.Threads = None,
+    device: options.Device = "cpu",
+    as_json: options.Json = False,
 ) -> None:
     """Fit a Boltzmann machine to a table of data, and save it.
 
@@ -88,7 +86,8 @@ def train(
         raise ValueError("--patience needs held-out rows, from --validation or --validation-key")
     if validation == data and validation_key is None:
         raise ValueError("--validation is the training data; for another array of it, use --validation-key")
-    method, reader = _method(sampler, k), Reader(columns, exclude, header, threshold, scale)
+    method = _method(sampler, k)
+    reader = Reader(columns, exclude, header, threshold, scale)
     sizes = design.hidden_sizes(model, hidden)
     table = reader.read(data, key)
     types = design.choose_units(table, units or [])
@@ -138,25 +137,21 @@ def train(
         raise
     ebm.save(machine, output)
     histories: Any = history if model == "dbn" else [history]
-    history = histories[-1]
-    last = history[-1]
-    scored = history[history.best_epoch - 1] if patience and history.best_epoch else last
+    top = histories[-1]
+    scored = top[top.best_epoch - 1] if patience and top.best_epoch else top[-1]
     result |= {
         "output": str(output),
-        "epochs": last.epoch,
+        "epochs": top[-1].epoch,
         "updates": sum(own[-1].updates for own in histories),
         "seconds": sum(own[-1].seconds for own in histories),
-        "stop_reason": history.stop_reason,
+        "stop_reason": top.stop_reason,
         "saved_epoch": scored.epoch,
         "reconstruction_error": scored.reconstruction_error,
         "validation_log_likelihood": scored.validation_log_likelihood,
-        "seed": history.seed,
+        "seed": top.seed,
     }
     report(result, _describe_end(result), as_json)
-    curves = histories if model == "dbn" else history
-    pictures.write_plot(
-        plot, lambda ax: ebm.plot.training(curves, ax=ax), lambda ax: _draw_weights(bottom, ax)
-    )
+    pictures.write_plot(plot, lambda ax: ebm.plot.training(history, ax=ax), partial(_draw_weights, bottom))
 
 
 def _draw_weights(model: Any, ax: Any) -> None:
@@ -182,7 +177,9 @@ def _method(name: str, k: int | None) -> Any:
         if k is not None:
             raise ValueError(f"--k is for pcd and cd; --sampler {name} runs no chains")
         return ebm.Exact() if name == "exact" else ebm.PseudoLikelihood()
-    return ebm.CD(k or 1) if name == "cd" else ebm.PCD(k) if k else None
+    if name == "cd":
+        return ebm.CD(k or 1)
+    return ebm.PCD(k) if k else None
 
 
 def _keep_unfinished(model: Any, output: Path, event: str) -> None:
@@ -198,8 +195,9 @@ def _keep_unfinished(model: Any, output: Path, event: str) -> None:
 
 
 def _describe_start(result: dict[str, Any]) -> dict[str, str | None]:
-    names, n_columns = result["columns"], result["visible"].total()
-    shown = names and ", ".join(names[:MOST_SHOWN]) + ", ..." * (n_columns > MOST_SHOWN)
+    names = result["columns"]
+    n_columns = result["visible"].total()
+    shown = names and ", ".join(names[:MOST_SHOWN]) + (", ..." if n_columns > MOST_SHOWN else "")
     visible = ", ".join(f"{count:,} {name}" for name, count in result["visible"].items())
     hidden = " + ".join(f"{size:,}" for size in result["layers"])
     return {
@@ -210,11 +208,11 @@ def _describe_start(result: dict[str, Any]) -> dict[str, str | None]:
 
 
 def _describe_end(result: dict[str, Any]) -> dict[str, str | None]:
-    score, is_early = result["validation_log_likelihood"], result["stop_reason"] == "patience"
-    of_top = ", in the top RBM" * (len(result["layers"]) > 1)
+    score = result["validation_log_likelihood"]
+    early = ", stopped early" if result["stop_reason"] == "patience" else ""
+    of_top = ", in the top RBM" if len(result["layers"]) > 1 else ""
     return {
-        "Trained": "{epochs:,} epochs, {updates:,} updates, {seconds:.1f} s".format_map(result)
-        + ", stopped early" * is_early,
+        "Trained": "{epochs:,} epochs, {updates:,} updates, {seconds:.1f} s".format_map(result) + early,
         "Fit": f"mean squared reconstruction error {result['reconstruction_error']:.4g}{of_top}",
         "Held out": None if math.isnan(score) else f"log-likelihood {score:.4f} per row{of_top}",
         "Seed": str(result["seed"]),

@@ -1,4 +1,4 @@
-"""What the readers of text files share: decompression, limits, and errors that name a line."""
+"""What the readers of files share: decompression, limits, and errors that name a line."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import io
 import lzma
 import math
 import re
+import tokenize
+import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,11 +18,16 @@ from typing import Any
 from ebm.io.atomic import FilePath
 
 MAX_VARIABLES = 10_000_000
-"""A header is believed up to this size, since a few bytes can claim any number."""
+"""The most variables that a header may declare, since a few bytes could claim any number."""
 MAX_WEIGHT = 1e100
 """Sums of weights up to this size cannot overflow."""
 
 DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
+PARSE_ERRORS = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+    *(KeyError, TypeError, ValueError, OverflowError, MemoryError, SyntaxError, tokenize.TokenError),
+)
+"""What the zip, JSON and .npy readers raise on a damaged file."""
 
 
 class LineError(ValueError):

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ebm.graph.group import Group
 from ebm.graph.labels import Axis, align, is_frame, names_in
 from ebm.graph.model import Model
 from ebm.graph.units import Gaussian
 from ebm.kernels.backends import open_device
 from ebm.learning.data import Dataset
-from ebm.networks.passes import Forward
-from ebm.networks.passes import Layer as Layer
+from ebm.networks.passes import Forward, Layer
+from ebm.networks.scaling import Scaling, rescaled
 from ebm.runtime.checks import Array, finite_copy, whole_number
 
 BATCH = 512
@@ -38,11 +38,10 @@ class Network:
     ) -> None:
         given = [Layer(*layer) for layer in layers]
         self.layers = _checked(_by_label(given))
-        self.inputs, sizes = inputs or real_columns("v", self.sizes[0]), self.sizes
+        sizes = self.sizes
+        self.inputs = inputs or real_columns("v", sizes[0])
         if self.inputs.n_features != sizes[0]:
-            raise ValueError(
-                f"inputs has {self.inputs.n_features} units, but the first layer takes {sizes[0]}"
-            )
+            raise ValueError(f"inputs has {self.inputs.n_features} units, but layer 0 takes {sizes[0]}")
         if inputs is None:
             self.inputs.data_columns = _names(given[0].weights, 0)
         self.code_depth = None if code_depth is None else whole_number("code_depth", code_depth)
@@ -101,16 +100,8 @@ def real_columns(name: str, count: int) -> Model:
     return model
 
 
-def usual_values(columns: Model) -> Array:
-    """The mean of each real-valued column, and 0 for a binary one, whose zeros save work."""
-    group = next(iter(columns.groups.values()))
-    return group.bias.parameters * (0 if group.variance is None else group.variance.parameters)
-
-
-def note_usual_values(columns: Model, means: Array) -> None:
-    group = next(iter(columns.groups.values()))
-    if group.variance is not None:
-        group.bias.parameters = means / group.variance.parameters
+def first_group(model: Model) -> Group:
+    return next(iter(model.groups.values()))
 
 
 def complete_rows(columns: Model, data: Any) -> Dataset:
@@ -120,46 +111,28 @@ def complete_rows(columns: Model, data: Any) -> Dataset:
     return rows
 
 
-def in_frames(layers: Sequence[Layer], inputs: tuple[Any, Any], outputs: tuple[Any, Any]) -> list[Layer]:
-    """The same function from ``(x - centre) / scale`` to ``(y - centre) / scale``. Each end gives the two."""
-    framed = list(layers)
-    (centre, scale), (weights, bias, activation) = inputs, framed[0]
-    bias = bias + np.einsum("i,ij->j", np.broadcast_to(centre, len(weights)), weights)
-    framed[0] = Layer(np.reshape(scale, (-1, 1)) * weights, bias, activation)
-    (centre, scale), (weights, bias, activation) = outputs, framed[-1]
-    framed[-1] = Layer(weights / scale, (bias - centre) / scale, activation)
-    return framed
-
-
-def out_of_frames(layers: Sequence[Layer], *frames: tuple[Any, Any]) -> list[Layer]:
-    """The inverse of `in_frames`."""
-    return in_frames(layers, *((-centre / scale, 1 / scale) for centre, scale in frames))
-
-
-def shifted(rows: Array, centre: Any, scale: Any) -> Array:
-    return rows if not np.any(centre) and np.all(scale == 1) else (rows - centre) / scale
-
-
 def _apply(layers: list[Layer], columns: Model, data: Any, n_threads: int | None, device: str) -> Array:
     """float32 values, or float64 ones from a linear layer, whose bias may dwarf what varies."""
-    rows, place = complete_rows(columns.copy(), data), open_device(device, n_threads)
-    is_linear = layers[-1].activation == "linear"
-    # Shifts are made in float64, lest a large mean take up the digits of a float32.
-    centre = usual_values(columns)
-    framed = in_frames(layers, (centre, 1), (0, 1))
-    offset = framed[-1].bias * is_linear
-    forward = Forward(in_frames(framed, (0, 1), (offset, 1)), min(BATCH, rows.n_rows), place)
-    outputs = np.concatenate([forward.outputs(shifted(run, centre, 1)) for run in rows.runs(BATCH, None)])
-    return outputs + offset if is_linear else outputs
+    rows = complete_rows(columns.copy(), data)
+    # Real-valued columns are centred in float64, lest a large mean take up the digits of a float32.
+    group = first_group(columns)
+    centring = Scaling(0 if group.variance is None else group.bias.parameters * group.variance.parameters)
+    layers = rescaled(layers, inputs=centring)
+    offset = layers[-1].bias if layers[-1].activation == "linear" else 0
+    layers = rescaled(layers, outputs=Scaling(offset))
+    forward = Forward(layers, min(BATCH, rows.n_rows), open_device(device, n_threads))
+    outputs = np.concatenate([forward.outputs(centring.apply(run)) for run in rows.runs(BATCH, None)])
+    return outputs + offset
 
 
-def _names(weights: Any, axis: int) -> tuple[Any, ...] | None:
+def _names(weights: Any, axis: int) -> tuple[Hashable, ...] | None:
     return names_in(weights.axes[axis]) if is_frame(weights) else None
 
 
 def _by_label(layers: list[Layer]) -> list[Layer]:
     """The columns of each DataFrame of weights order its bias, and the rows of the next."""
-    ordered, below = [], None
+    ordered = []
+    below = None
     for number, (weights, bias, activation) in enumerate(layers):
         outputs = Axis.of_size(np.shape(weights)[1], _names(weights, 1)) if np.ndim(weights) == 2 else None
         name = f"Layer {number}"
@@ -171,23 +144,16 @@ def _by_label(layers: list[Layer]) -> list[Layer]:
 def _checked(layers: list[Layer]) -> list[Layer]:
     if not layers:
         raise ValueError("A network needs at least one layer")
-    checked = []
+    checked: list[Layer] = []
     for number, (weights, bias, activation) in enumerate(layers):
-        matrix = finite_copy(f"The weights of layer {number}", weights)
+        name = f"The weights of layer {number}"
+        matrix = finite_copy(name, weights)
         if matrix.ndim != 2 or not matrix.size:
-            raise ValueError(
-                f"The weights of layer {number} must be (n_inputs, n_outputs), not {matrix.shape}"
-            )
-        if activation not in ("sigmoid", "linear", *["softmax"] * (number == len(layers) - 1)):
-            raise ValueError(
-                f'An activation is "sigmoid", "linear" or, at the end, "softmax"; not {activation!r}'
-            )
-        checked.append(
-            Layer(matrix, finite_copy(f"The bias of layer {number}", bias, matrix.shape[1:]), activation)
-        )
-    for number, (lower, upper) in enumerate(itertools.pairwise(checked)):
-        if lower.bias.size != len(upper.weights):
-            raise ValueError(
-                f"Layer {number} gives {lower.bias.size} values, but the next takes {len(upper.weights)}"
-            )
+            raise ValueError(f"{name} must be (n_inputs, n_outputs), not {matrix.shape}")
+        if activation not in ("sigmoid", "linear") and (activation != "softmax" or number < len(layers) - 1):
+            raise ValueError(f'An activation is "sigmoid", "linear" or a final "softmax"; not {activation!r}')
+        if checked and (n_below := checked[-1].bias.size) != len(matrix):
+            raise ValueError(f"Layer {number - 1} gives {n_below} values, but the next takes {len(matrix)}")
+        bias = finite_copy(f"The bias of layer {number}", bias, matrix.shape[1:])
+        checked.append(Layer(matrix, bias, activation))
     return checked

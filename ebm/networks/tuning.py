@@ -1,4 +1,4 @@
-"""The verb `fine_tune`."""
+"""Train a network by back-propagation."""
 
 from __future__ import annotations
 
@@ -19,8 +19,9 @@ from ebm.learning.optimizers import Adam, Optimizer, Schedule, require_fraction,
 from ebm.learning.streams import DROPOUT, INITIAL_WEIGHTS, SHUFFLE
 from ebm.learning.validation import reading_validation_data
 from ebm.networks.examples import Examples
-from ebm.networks.network import Layer, Network, in_frames, note_usual_values, out_of_frames
-from ebm.networks.passes import BackPropagation
+from ebm.networks.network import Network, first_group
+from ebm.networks.passes import BackPropagation, Layer
+from ebm.networks.scaling import rescaled
 from ebm.runtime.checks import Array, non_negative, whole_number
 from ebm.runtime.seeds import stream
 
@@ -94,11 +95,8 @@ def fine_tune(
     require_optimizer(optimizer)
     require_fraction("dropout", dropout)
     require_fraction("input_dropout", input_dropout)
-    regularisation = {
-        "weight_decay": non_negative("weight_decay", weight_decay),
-        "dropout": dropout,
-        "input_dropout": input_dropout,
-    }
+    weight_decay = non_negative("weight_decay", weight_decay)
+    penalties = {"weight_decay": weight_decay, "dropout": dropout, "input_dropout": input_dropout}
     with unchanged_on_error(network):
         loop = TrainingLoop(
             network,
@@ -114,9 +112,7 @@ def fine_tune(
         )
         examples = Examples(network, data, targets)
         hardware = open_device(device, n_threads)
-        trainer = NetworkTrainer(
-            network, examples, batch_size, optimizer, regularisation, loop.seed, hardware
-        )
+        trainer = NetworkTrainer(network, examples, batch_size, optimizer, penalties, loop.seed, hardware)
         validator = None
         if validation is not None:
             validator = functools.partial(trainer.validate, _held_out(network, validation, examples))
@@ -134,16 +130,20 @@ class NetworkTrainer(Trainer):
         examples: Examples,
         batch_size: int,
         optimizer: Optimizer,
-        regularisation: dict[str, float],
+        penalties: dict[str, float],
         seed: int,
         device: Device,
     ) -> None:
-        self.network, self.examples, self.data = network, examples, examples.inputs
-        self.optimizer, self.regularisation, self.seed = optimizer, regularisation, seed
+        self.network = network
+        self.examples = examples
+        self.data = examples.inputs
+        self.optimizer = optimizer
+        self.penalties = penalties
+        self.seed = seed
         self.batch_size = min(whole_number("batch_size", batch_size), self.data.n_rows)
         self.n_updates = 0
-        layers = _started(network.layers, examples, np.random.default_rng(stream(seed, INITIAL_WEIGHTS)))
-        self.passes = BackPropagation(layers, self.batch_size, device, optimizer, **regularisation)
+        layers = _initialised(network.layers, examples, np.random.default_rng(stream(seed, INITIAL_WEIGHTS)))
+        self.passes = BackPropagation(layers, self.batch_size, device, optimizer, **penalties)
 
     def default_epochs(self, n_batches: int) -> int:
         return int(np.clip(UPDATES // n_batches, FEWEST_EPOCHS, MOST_EPOCHS))
@@ -154,7 +154,10 @@ class NetworkTrainer(Trainer):
         return rate if isinstance(self.optimizer, Adam) else (1 - self.optimizer.momentum) * 30 * rate
 
     def begin(self, rate: float) -> None:
-        note_usual_values(self.network.inputs, self.data.mean)
+        """Store the means of real-valued inputs in their biases, for predictions to be centred on."""
+        group = first_group(self.network.inputs)
+        if group.variance is not None:
+            group.bias.parameters = self.data.mean / group.variance.parameters
 
     def epoch(self, number: int, rate_at: Rates) -> Iterator[None]:
         noise = np.random.default_rng(stream(self.seed, DROPOUT, number))
@@ -177,7 +180,8 @@ class NetworkTrainer(Trainer):
                 f"Fine-tuning diverged {when}: a parameter is no longer finite. "
                 "The network keeps the parameters from before. Lower the learning_rate."
             )
-        self.network.layers = out_of_frames(layers, *self.examples.frames)
+        inputs, targets = self.examples.input_scaling, self.examples.target_scaling
+        self.network.layers = rescaled(layers, inputs.inverse, targets.inverse)
 
     def measure(self) -> list[float]:
         return self._scores(itertools.islice(self.examples.runs(2 * self.batch_size, None), 1))
@@ -188,16 +192,15 @@ class NetworkTrainer(Trainer):
 
     def _scores(self, runs: Iterable[tuple[Array, Array]]) -> list[float]:
         """The mean loss and the mean error."""
-        totals, n_rows = np.zeros(2), 0
+        totals = np.zeros(2)
+        n_rows = 0
         for x, y in runs:
             totals += self.examples.scores(self.passes.outputs(x), y)
             n_rows += len(x)
         return (totals / n_rows).tolist()
 
     def identity(self) -> dict[str, str]:
-        facts = identity_of(
-            self.data, batch_size=self.batch_size, optimizer=self.optimizer, **self.regularisation
-        )
+        facts = identity_of(self.data, batch_size=self.batch_size, optimizer=self.optimizer, **self.penalties)
         return {"verb": "fine_tune", **facts, **data_identity(self.examples.targets, "target")}
 
     def state(self) -> dict[str, Any]:
@@ -217,15 +220,15 @@ def _held_out(network: Network, validation: Any, examples: Examples) -> Examples
         return Examples(network, data, targets, like=examples)
 
 
-def _started(layers: list[Layer], examples: Examples, rng: np.random.Generator) -> list[Layer]:
-    """The layers in the examples' frames, with weights after Glorot and Bengio (2010) for blank ones."""
-    framed = in_frames(layers, *examples.frames)
+def _initialised(layers: list[Layer], examples: Examples, rng: np.random.Generator) -> list[Layer]:
+    """The layers for standardised examples. Zero weights are drawn as by Glorot and Bengio (2010)."""
+    scaled = rescaled(layers, examples.input_scaling, examples.target_scaling)
     for number, (weights, bias, activation) in enumerate(layers):
         if weights.any():
             continue
         gain = SIGMOID_GAIN if activation == "sigmoid" and number < len(layers) - 1 else 1
         weights = rng.normal(0, gain * math.sqrt(2 / sum(weights.shape)), weights.shape)
-        usual_input = 0.5 * (number > 0 and layers[number - 1].activation == "sigmoid")
-        bias = framed[number].bias if bias.any() else -usual_input * weights.sum(axis=0)
-        framed[number] = Layer(weights, bias, activation)
-    return framed
+        mean_input = 0.5 if number > 0 and layers[number - 1].activation == "sigmoid" else 0.0
+        bias = scaled[number].bias if bias.any() else -mean_input * weights.sum(axis=0)
+        scaled[number] = Layer(weights, bias, activation)
+    return scaled

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.animation import FuncAnimation
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from ebm.inference.samples import Samples
@@ -35,30 +36,32 @@ def animate(
     as an image of its visible units. ``.save("chain.gif", writer="pillow")`` writes a file.
     """
     if isinstance(run, Samples) and run.states.ndim == 2:
-        if whole_number("chain", chain, least=0) >= min(run.n_chains, len(run)):
-            raise ValueError(
-                f"There is no chain {chain}: the samples come from {min(run.n_chains, len(run))}"
-            )
-        states, counted = run.states[chain :: run.n_chains], "draw"
+        n_chains = min(run.n_chains, len(run))
+        if whole_number("chain", chain, least=0) >= n_chains:
+            raise ValueError(f"There is no chain {chain}: the samples come from {n_chains}")
+        states, step_name = run.states[chain :: run.n_chains], "draw"
     elif hasattr(run, "sweeps"):
-        states, counted = run.states, "update"
+        states, step_name = run.states, "update"
     else:
         raise TypeError("animate takes what ebm.sample or ebm.trace returns, and no batch of clamps")
-    model, states = run.model, states[: whole_number("n", n)]
-    energies, visible = model.energy(states), states[:, ~model.hidden]
+    model = run.model
+    states = states[: whole_number("n", n)]
+    energies = model.energy(states)
+    visible = states[:, ~model.hidden]
     if shape is None and model.n_units > network.MOST_NAMES:
         shape = images.image_shape(visible.shape[1], None)
     if shape is None:
         ax = network.graph(model, state=states[0], ax=ax)
         circles = next(drawn for drawn in ax.collections if drawn.get_gid() == "units")
     else:
-        frames, ax = images.as_images(visible, shape), style.axes(ax, (4.0, 4.2))
+        frames = images.as_images(visible, shape)
+        ax = style.axes(ax, (4.0, 4.2))
         image = ax.imshow(frames[0], images.VALUES, images.value_scale(visible), interpolation="nearest")
         ax.set(xticks=[], yticks=[])
     title = ax.set_title(" ", fontsize="medium")
 
-    def show(frame: int) -> list[Any]:
-        title.set_text(f"{counted} {frame}, energy {energies[frame]:.2f}")
+    def show(frame: int) -> list[Artist]:
+        title.set_text(f"{step_name} {frame}, energy {energies[frame]:.2f}")
         if shape is None:
             circles.set_facecolor(network.state_fills(model, states[frame]))  # type: ignore[arg-type]
         else:

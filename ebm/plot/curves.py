@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
 from ebm.inference import diagnostics
 from ebm.inference.samples import Samples
@@ -43,9 +43,7 @@ def training(
     runs = _by_name(history)
     for run in runs.values():
         if not isinstance(run, History):
-            raise TypeError(
-                f"training takes what ebm.fit returns, or a dict of them; not {type(run).__name__}"
-            )
+            raise TypeError(f"training takes what ebm.fit returns, or a dict of it; not {type(run).__name__}")
     if metric is None:
         is_scored = all(np.isfinite(run["validation_log_likelihood"]).any() for run in runs.values())
         metric = "validation_log_likelihood" if is_scored else "reconstruction_error"
@@ -55,9 +53,7 @@ def training(
     if any(np.isnan(run[metric]).all() for run in runs.values()):
         raise ValueError(f"{metric} was not measured; give ebm.fit some validation data")
     curves = {name: (run[x], run[metric]) for name, run in runs.items()}
-    ax = draw_curves(style.chart(ax, METRICS[x], METRICS[metric]), curves)
-    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=x != "seconds", steps=[1, 2, 5, 10]))
-    return ax
+    return draw_curves(style.chart(ax, METRICS[x], METRICS[metric], is_counted=x != "seconds"), curves)
 
 
 def annealing(run: Any, *, ax: Axes | None = None) -> Axes:
@@ -81,28 +77,31 @@ def annealing(run: Any, *, ax: Axes | None = None) -> Axes:
     return draw_curves(style.chart(ax, "seconds", f"best {quantity} so far"), curves, is_stepped=True)
 
 
-def mixing(samples: Samples, values: Any = None, *, n_chains: int = 4, ax: Axes | None = None) -> Axes:
+def mixing(
+    samples: Samples, values: ArrayLike | None = None, *, n_chains: int = 4, ax: Axes | None = None
+) -> Axes:
     """A value per sample (by default the energy) along the first `n_chains` chains.
 
     Chains that mix well overlap. The title gives R-hat and the effective size of all the chains.
     """
     draws = _by_chain(samples, values)
     shown = draws[: whole_number("n_chains", n_chains)]
-    ax = style.chart(ax, "draw", "energy" if values is None else "value")
+    ax = style.chart(ax, "draw", "energy" if values is None else "value", is_counted=True)
     for number, chain in enumerate(shown):
         ax.plot(chain, label=f"chain {number}", color=style.line(number)["color"], linewidth=1.1)
-    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     ax.margins(y=0.2)
     style.legend(ax, ncols=4, loc="upper center", columnspacing=1)
-    summary = (
-        f"R-hat {diagnostics.r_hat(draws):.2f}; {draws.size:,} draws are worth {diagnostics.ess(draws):,.0f}"
-    )
-    ax.set_title(summary, fontsize="medium")
+    worth = f"{draws.size:,} draws are worth {diagnostics.ess(draws):,.0f}"
+    ax.set_title(f"R-hat {diagnostics.r_hat(draws):.2f}; {worth}", fontsize="medium")
     return ax
 
 
 def autocorrelation(
-    samples: Samples | Mapping[str, Samples], values: Any = None, *, n_lags: int = 50, ax: Axes | None = None
+    samples: Samples | Mapping[str, Samples],
+    values: ArrayLike | None = None,
+    *,
+    n_lags: int = 50,
+    ax: Axes | None = None,
 ) -> Axes:
     """How long chains remember a value (by default the energy), for one run or several by name.
 
@@ -111,15 +110,13 @@ def autocorrelation(
     curves = {}
     for name, each in _by_name(samples).items():
         draws = _by_chain(each, values)
-        centred, lags = (
-            draws - draws.mean(),
-            np.arange(min(whole_number("n_lags", n_lags), draws.shape[1] // 2) + 1),
-        )
+        centred = draws - draws.mean()
+        lags = np.arange(min(whole_number("n_lags", n_lags), draws.shape[1] // 2) + 1)
         products = np.array([(centred[:, lag:] * centred[:, : draws.shape[1] - lag]).mean() for lag in lags])
         curves[name] = lags, products / products[0] if products[0] else np.ones(len(lags))
-    ax = style.chart(ax, "lag (draws)", "autocorrelation" + " of the energy" * (values is None))
+    label = "autocorrelation of the energy" if values is None else "autocorrelation"
+    ax = style.chart(ax, "lag (draws)", label, is_counted=True)
     ax.axhline(0, color=style.GREY, linewidth=0.8)
-    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     return draw_curves(ax, curves)
 
 
@@ -146,7 +143,7 @@ def _by_name(runs: Any) -> dict[str, Any]:
     return {str(name): run for name, run in runs.items()} if isinstance(runs, Mapping) else {"": runs}
 
 
-def _by_chain(samples: Samples, values: Any) -> Array:
+def _by_chain(samples: Samples, values: ArrayLike | None) -> Array:
     if not isinstance(samples, Samples):
         raise TypeError(f"This plot takes what ebm.sample returns, not {type(samples).__name__}")
     draws = samples.by_chain(values).astype(float)

@@ -54,33 +54,33 @@ def landscape(model: Model, *, ax: Axes | None = None) -> Axes:
     gives the free energy. The limit is 4,096 visible states.
     """
     values = visible_values(model)
-    states, has_hidden = np.array(list(itertools.product(*values))), bool(model.hidden.any())
-    energy = (
-        -exact.log_partition(model, clamp=with_hidden(model, states)) if has_hidden else model.energy(states)
-    )
-    allowed, neighbours = np.isfinite(energy), _neighbours([len(own) for own in values])
+    states = np.array(list(itertools.product(*values)))
+    has_hidden = model.hidden.any()
+    if has_hidden:
+        energy = -exact.log_partition(model, clamp=with_hidden(model, states))
+    else:
+        energy = model.energy(states)
+    allowed = np.isfinite(energy)
+    neighbours = _neighbours([len(own) for own in values])
     if not allowed.any():
         raise ValueError("The model forbids every state")
     lowest = neighbours[np.arange(len(states)), energy[neighbours].argmin(axis=1)]
     is_minimum = allowed & (energy <= energy[lowest] + 1e-9 * np.abs(energy[allowed]).max())
     distance = (states != states[energy.argmin()]).sum(axis=1)
-    points = np.column_stack([distance + _spread(distance), energy])
+    points = np.column_stack([distance + _dodge(distance), energy])
 
     is_small = len(states) <= FEW_STATES
-    source, target = np.arange(len(states)), neighbours if is_small else lowest[:, None]
-    moves = np.stack(np.broadcast_arrays(source[:, None], target), axis=-1).reshape(-1, 2)
+    targets = neighbours if is_small else lowest[:, None]
+    moves = np.stack(np.broadcast_arrays(np.arange(len(states))[:, None], targets), axis=-1).reshape(-1, 2)
     moves = moves[allowed[moves].all(axis=1) & (is_small | ~is_minimum[moves[:, 0]])]
     ax = style.chart(ax, "units that differ from the lowest state", "free energy" if has_hidden else "energy")
     ax.grid(False)
-    ax.add_collection(
-        LineCollection(list(points[moves]), colors=style.PALE, linewidths=1 if is_small else 0.4)
-    )
+    width = 1 if is_small else 0.4
+    ax.add_collection(LineCollection(list(points[moves]), colors=style.PALE, linewidths=width))
     size = float(np.clip(1500 / len(states), 3, 36))
-    x, is_other = points[:, 0], allowed & ~is_minimum
-    ax.scatter(x[is_other], energy[is_other], s=size, color=style.BLUE, lw=0, label="state", zorder=2)
-    ax.scatter(
-        x[is_minimum], energy[is_minimum], s=60, color=style.RED, marker="v", label="local minimum", zorder=3
-    )
+    others, minima = points[allowed & ~is_minimum].T, points[is_minimum].T
+    ax.scatter(others[0], others[1], s=size, color=style.BLUE, lw=0, label="state", zorder=2)
+    ax.scatter(minima[0], minima[1], s=60, color=style.RED, marker="v", label="local minimum", zorder=3)
     is_signed = all(own == (-1, 1) for own in values)
     for state in np.flatnonzero(allowed) if is_small else ():
         name = pattern(states[state], is_signed)
@@ -98,7 +98,7 @@ def _neighbours(sizes: list[int]) -> Array:
     return np.column_stack([others.ravel() for others in shifted])
 
 
-def _spread(distance: Array) -> Array:
+def _dodge(distance: Array) -> Array:
     """Offsets that set states of one distance side by side."""
     offsets = np.zeros(len(distance))
     for level in np.unique(distance):
@@ -125,34 +125,33 @@ def probabilities(
     if len(kinds) != 1:
         raise ValueError("probabilities takes one model, or several with the same visible units")
     values = kinds.pop()
-    states, bars = np.array(list(itertools.product(*values))), {}
+    states = np.array(list(itertools.product(*values)))
+    series = []
     if data is not None:
         rows = as_data(next(iter(models.values())), getattr(data, "visible", data))
         if np.isnan(rows).any():
             raise ValueError("data has missing values, so its states cannot be counted")
         places = [(column[:, None] == own).argmax(axis=1) for column, own in zip(rows.T, values, strict=True)]
         counts = np.bincount(np.ravel_multi_index(places, list(map(len, values))), minlength=len(states))
-        bars["samples" if hasattr(data, "visible") else "data"] = counts / len(rows)
-    series = [*bars.items()]
-    series += [
-        (str(name), np.exp(exact.log_likelihood(each, states, beta=beta))) for name, each in models.items()
-    ]
+        series.append(("samples" if hasattr(data, "visible") else "data", counts / len(rows), style.GREY))
+    for number, (name, each) in enumerate(models.items()):
+        shares = np.exp(exact.log_likelihood(each, states, beta=beta))
+        series.append((str(name), shares, style.line(number)["color"]))
 
-    shown, n = np.arange(len(states)), whole_number("n", n)
-    if len(states) > n:
-        shown = np.argsort(-series[0][1], kind="stable")[: min(n, np.count_nonzero(series[0][1]))]
-    is_signed, has_rest = all(own == (-1, 1) for own in values), len(shown) < len(states)
-    names = [pattern(state, is_signed) for state in states[shown]] + ["all others"] * has_rest
-    ax, width = (
-        style.chart(ax, "state" + " of the visible units" * bool(bars), "probability"),
-        0.8 / len(series),
-    )
-    for number, (name, share) in enumerate(series):
-        heights = np.append(share[shown], [max(0.0, 1 - share[shown].sum())] * has_rest)
-        colour = style.GREY if number < len(bars) else style.line(number - len(bars))["color"]
+    shown = np.arange(len(states))
+    if len(states) > whole_number("n", n):
+        shown = np.argsort(-series[0][1], kind="stable")[: min(int(n), np.count_nonzero(series[0][1]))]
+    is_signed = all(own == (-1, 1) for own in values)
+    names = [pattern(state, is_signed) for state in states[shown]]
+    if len(shown) < len(states):
+        names.append("all others")
+    ax = style.chart(ax, "state" if data is None else "state of the visible units", "probability")
+    width = 0.8 / len(series)
+    for number, (name, shares, colour) in enumerate(series):
+        heights = np.append(shares[shown], max(0.0, 1 - shares[shown].sum()))[: len(names)]
         ax.bar(np.arange(len(names)) + width * (number + 0.5) - 0.4, heights, width, color=colour, label=name)
-    is_crowded = len(names) * max(map(len, names)) > 32
-    ax.set_xticks(range(len(names)), names, rotation=90 * is_crowded, family="monospace", fontsize="small")
+    angle = 90 if len(names) * max(map(len, names)) > 32 else 0
+    ax.set_xticks(range(len(names)), names, rotation=angle, family="monospace", fontsize="small")
     if len(series) > 1:
         ax.margins(y=0.2)
         style.legend(ax, ncols=4, loc="upper center", borderaxespad=0, columnspacing=1, handlelength=1)

@@ -28,7 +28,7 @@ class Links(NamedTuple):
     weight: Array
 
 
-class Layout(NamedTuple):
+class GraphLayout(NamedTuple):
     name: str
     xy: Array
     """(n_units, 2)."""
@@ -49,47 +49,47 @@ def scopes(model: Model) -> list[Array]:
     return [scope for factor in model.parts(Factor) for scope in model.unit_of[factor.columns]]
 
 
-def arrange(model: Model, joined: Links, layout: str | Mapping[Any, Any] | None = None) -> Layout:
+def arrange(model: Model, edges: Links, layout: str | Mapping[Any, Any] | None = None) -> GraphLayout:
     """The named layout, or else the first that suits the model."""
     if isinstance(layout, Mapping):
         if absent := [label for label in model.labels if label not in layout]:
             raise ValueError(f"layout has no position for the unit {absent[0]!r}")
-        return Layout("given", np.array([layout[label] for label in model.labels], dtype=float))
+        return GraphLayout("given", np.array([layout[label] for label in model.labels], dtype=float))
     known = {"layers": _layers, "lattice": _lattice, "circle": _circle, "spring": _spring}
     if layout is None:
         n = model.n_units
-        is_ring = np.isin(joined.second - joined.first, (1, n - 1)).all() and not model.parts(Factor)
-        names = ["layers", "lattice", "circle" if is_ring or 4 * len(joined.first) >= n * n else "spring"]
+        is_ring = np.isin(edges.second - edges.first, (1, n - 1)).all() and not model.parts(Factor)
+        names = ["layers", "lattice", "circle" if is_ring or 4 * len(edges.first) >= n * n else "spring"]
     elif layout in known:
         names = [layout]
     else:
-        raise ValueError(
-            f"layout must be {', '.join(map(repr, known))} or positions by label, not {layout!r}"
-        )
+        raise ValueError(f"layout must be one of {list(known)} or positions by label, not {layout!r}")
     for name in names:
-        if (xy := known[name](model, joined)) is not None:
-            return Layout(name, xy)
+        if (xy := known[name](model, edges)) is not None:
+            return GraphLayout(name, xy)
     raise ValueError(f"The model's graph does not have the shape that layout={layout!r} needs")
 
 
-def _adjacency(model: Model, joined: Links) -> sp.csr_array:
-    ends = joined.first.astype(np.int32), joined.second.astype(np.int32)
-    return sp.csr_array((np.ones(len(joined.first)), ends), shape=(model.n_units,) * 2)
+def _adjacency(model: Model, edges: Links) -> sp.csr_array:
+    ends = edges.first.astype(np.int32), edges.second.astype(np.int32)
+    return sp.csr_array((np.ones(len(edges.first)), ends), shape=(model.n_units,) * 2)
 
 
-def _layers(model: Model, joined: Links) -> Array | None:
+def _layers(model: Model, edges: Links) -> Array | None:
     """Rows by distance from the visible units; or the two sides of a dense bipartite graph."""
-    n, is_layered = model.n_units, model.hidden.any() and not model.hidden.all()
+    n = model.n_units
+    is_layered = model.hidden.any() and not model.hidden.all()
     sources = np.flatnonzero(~model.hidden) if is_layered else [0]
-    depth = dijkstra(_adjacency(model, joined), directed=False, indices=sources, min_only=True)
+    depth = dijkstra(_adjacency(model, edges), directed=False, indices=sources, min_only=True)
     depth = np.where(np.isfinite(depth), depth, 1).astype(int)
     if not is_layered:
         depth %= 2
-        if n < 5 or len(joined.first) < max(n, 0.75 * depth.sum() * (n - depth.sum())):
+        if n < 5 or len(edges.first) < max(n, 0.75 * depth.sum() * (n - depth.sum())):
             return None
-    if (depth[joined.first] == depth[joined.second]).any():
+    if (depth[edges.first] == depth[edges.second]).any():
         return None
-    counts, xy = np.bincount(depth), np.zeros((n, 2))
+    counts = np.bincount(depth)
+    xy = np.zeros((n, 2))
     for row, count in enumerate(counts):
         width = 2 * math.sqrt((count - 1) / max(counts.max() - 1, 1))
         xy[depth == row, 0] = np.linspace(-width / 2, width / 2, count)
@@ -97,23 +97,23 @@ def _layers(model: Model, joined: Links) -> Array | None:
     return xy
 
 
-def _lattice(model: Model, joined: Links) -> Array | None:
+def _lattice(model: Model, edges: Links) -> Array | None:
     """Labels that are (row, column), or units numbered row by row, with or without wrapping around."""
     labels, n = model.labels, model.n_units
     if all(isinstance(at, tuple) and len(at) == 2 and np.array(at).dtype.kind == "i" for at in labels):
         return np.array([(column, -row) for row, column in labels], dtype=float)
-    if len(joined.first) < n or n < 6:
+    if len(edges.first) < n or n < 6:
         return None
     for width in (width for width in range(2, n // 2 + 1) if n % width == 0):
         row, column = np.divmod(np.arange(n), width)
-        down, across = (np.abs(at[joined.first] - at[joined.second]) for at in (row, column))
+        down, across = (np.abs(at[edges.first] - at[edges.second]) for at in (row, column))
         is_across = (down == 0) & np.isin(across, (1, width - 1))
         if (is_across | (across == 0) & np.isin(down, (1, n // width - 1))).all():
             return np.column_stack([column, -row]).astype(float)
     return None
 
 
-def _circle(model: Model, joined: Links) -> Array:
+def _circle(model: Model, edges: Links) -> Array:
     """The visible units along the bottom, from left to right, and the hidden ones above."""
     n, n_visible = model.n_units, np.count_nonzero(~model.hidden)
     place = np.argsort(np.argsort(model.hidden, kind="stable"))
@@ -122,7 +122,7 @@ def _circle(model: Model, joined: Links) -> Array:
     return np.column_stack([np.cos(angle), np.sin(angle)])
 
 
-def _spring(model: Model, joined: Links) -> Array:
+def _spring(model: Model, edges: Links) -> Array:
     import networkx as nx
 
     n = model.n_units
@@ -131,9 +131,9 @@ def _spring(model: Model, joined: Links) -> Array:
             f"A spring layout takes {MAX_SPRING_UNITS:,} units at most, not {n:,}; "
             'give layout="circle" or positions by label, or use ebm.plot.weights'
         )
-    skeleton = nx.from_scipy_sparse_array(_adjacency(model, joined))
+    skeleton = nx.from_scipy_sparse_array(_adjacency(model, edges))
     for scope in scopes(model):
         nx.add_cycle(skeleton, scope.tolist())
-    is_tidy = n <= STRESS_UNITS and nx.is_connected(skeleton)
-    at = nx.kamada_kawai_layout(skeleton) if is_tidy else nx.spring_layout(skeleton, seed=0)
+    is_small = n <= STRESS_UNITS and nx.is_connected(skeleton)
+    at = nx.kamada_kawai_layout(skeleton) if is_small else nx.spring_layout(skeleton, seed=0)
     return np.array([at[unit] for unit in range(n)])

@@ -19,9 +19,9 @@ from ebm.graph.states import as_states
 from ebm.graph.terms import Couplings
 from ebm.inference.arguments import require_model
 from ebm.models.deep import DBN
-from ebm.models.deep.features import LABEL
+from ebm.models.deep.joint import undirected
 from ebm.plot import layouts, style
-from ebm.plot.layouts import Layout, Links
+from ebm.plot.layouts import GraphLayout, Links
 from ebm.runtime.checks import Array, non_negative
 
 MOST_EDGES, MOST_LATTICE_EDGES, MOST_NAMES, LONGEST_INSIDE = 3000, 40_000, 40, 4
@@ -48,7 +48,7 @@ def graph(
     `max_weight` is the end of the colour scale: give several graphs the same one to compare them.
     """
     n_directed = len(model.generators) if isinstance(model, DBN) else 0
-    model = _undirected(model) if isinstance(model, DBN) else model
+    model = undirected(model.generators, model.top) if isinstance(model, DBN) else model
     require_model(model)
     n_weights = sum(part.n_pairs for part in model.parts(Couplings))
     if model.n_units > layouts.MAX_UNITS or n_weights > layouts.MAX_WEIGHTS:
@@ -56,11 +56,11 @@ def graph(
             f"A graph is drawn for {layouts.MAX_UNITS:,} units and {layouts.MAX_WEIGHTS:,} weights at most, "
             f"not {model.n_units:,} and {n_weights:,}; use ebm.plot.weights"
         )
-    joined = layouts.links(model)
-    placed = layouts.arrange(model, joined, layout)
+    edges = layouts.links(model)
+    placed = layouts.arrange(model, edges, layout)
     fills = np.where(model.hidden, HIDDEN_FILL, "white") if state is None else state_fills(model, state)
     ax = style.axes(ax, (5.5, 4.5))
-    _draw_edges(ax, joined, placed, max_weight, legend)
+    _draw_edges(ax, edges, placed, max_weight, legend)
     _draw_factors(ax, model, placed.xy)
     diameter = _diameter(placed.xy) * (0.55 if placed.name == "lattice" else 1)
     circles = EllipseCollection(
@@ -83,9 +83,9 @@ def graph(
     if placed.name == "layers":
         _draw_arrows(ax, placed.xy, diameter, n_directed)
     if legend and model.hidden.any():
-        kinds = {"visible": ("white", style.INK), "hidden": (HIDDEN_FILL, style.ORANGE)}
         marks = [
-            Line2D([], [], ls="", marker="o", mfc=f, mec=e, label=name) for name, (f, e) in kinds.items()
+            Line2D([], [], ls="", marker="o", mfc="white", mec=style.INK, label="visible"),
+            Line2D([], [], ls="", marker="o", mfc=HIDDEN_FILL, mec=style.ORANGE, label="hidden"),
         ]
         style.legend(ax, handles=marks, ncols=2, loc="upper center", bbox_to_anchor=(0.5, 0.02))
     ax.set_aspect("equal")
@@ -94,23 +94,9 @@ def graph(
     return ax
 
 
-def _undirected(dbn: DBN) -> Model:
-    """A model with the units of a DBN, and the weights with which it generates."""
-    model, visible = Model(), dbn.layers[0].groups["v"]
-    below = model.add_units("v", visible.own_labels or len(visible), visible.units)
-    for number, rbm in enumerate([*dbn.generators, dbn.top], 1):
-        above = model.add_units(f"h{number}", len(rbm.groups["h"]), rbm.groups["h"].units, hidden=True)
-        model.connect(below, above, weights=rbm.weights)
-        below = above
-    if dbn.n_labels:
-        label = model.add_units(LABEL, [LABEL], dbn.top.groups[LABEL].units, hidden=True)
-        model.connect(label, below, weights=dbn.top.parts(Couplings)[-1].parameters)
-    return model
-
-
 def _draw_arrows(ax: Axes, xy: Array, diameter: float, count: int) -> None:
-    left, heights = xy[:, 0].min() - diameter, np.unique(xy[:, 1])
-    for low, high in itertools.pairwise(heights[: count + 1]):
+    left = xy[:, 0].min() - diameter
+    for low, high in itertools.pairwise(np.unique(xy[:, 1])[: count + 1]):
         arrow = {"arrowstyle": "-|>", "color": style.INK, "shrinkA": 6, "shrinkB": 6}
         ax.annotate("", (left, low), (left, high), arrowprops=arrow, annotation_clip=False)
 
@@ -136,12 +122,12 @@ def _diameter(xy: Array) -> float:
     return float(np.clip(0.8 * gap, 0.006 * extent, 0.14 * extent))
 
 
-def _draw_edges(ax: Axes, joined: Links, placed: Layout, max_weight: float | None, has_bar: bool) -> None:
+def _draw_edges(ax: Axes, edges: Links, placed: GraphLayout, max_weight: float | None, has_bar: bool) -> None:
     is_lattice = placed.name == "lattice"
-    kept = np.argsort(np.abs(joined.weight))[-(MOST_LATTICE_EDGES if is_lattice else MOST_EDGES) :]
-    if len(kept) < len(joined.weight):
-        ax.set_title(f"the {len(kept):,} strongest of {len(joined.weight):,} weights", fontsize="medium")
-    start, end, weight = placed.xy[joined.first[kept]], placed.xy[joined.second[kept]], joined.weight[kept]
+    kept = np.argsort(np.abs(edges.weight))[-(MOST_LATTICE_EDGES if is_lattice else MOST_EDGES) :]
+    if len(kept) < len(edges.weight):
+        ax.set_title(f"the {len(kept):,} strongest of {len(edges.weight):,} weights", fontsize="medium")
+    start, end, weight = placed.xy[edges.first[kept]], placed.xy[edges.second[kept]], edges.weight[kept]
     if is_lattice:
         step = end - start
         wraps = ((np.abs(step) == np.ptp(placed.xy, axis=0)) & (np.abs(step) > 1)).any(axis=1)
@@ -149,9 +135,8 @@ def _draw_edges(ax: Axes, joined: Links, placed: Layout, max_weight: float | Non
         end[wraps] = start[wraps] - stub
         start, end = np.concatenate([start, far_end]), np.concatenate([end, far_end + stub])
         weight = np.concatenate([weight, weight[wraps]])
-    scale = style.symmetric(
-        weight if max_weight is None else np.array(non_negative("max_weight", max_weight))
-    )
+    limit = weight if max_weight is None else non_negative("max_weight", max_weight)
+    scale = style.symmetric(limit)
     size = np.minimum(np.abs(weight) / scale.vmax, 1)
     # The scale's white middle would hide weak edges, and the point is to show which exist.
     colours = np.where(size[:, None] < 0.1, to_rgba_array(style.PALE), style.SIGNED(scale(weight)))
@@ -166,16 +151,17 @@ def _draw_factors(ax: Axes, model: Model, xy: Array) -> None:
     if not (scopes := layouts.scopes(model)):
         return
     # Off centre, so that the factor of a single unit is not hidden behind it.
-    centres = np.array([xy[scope].mean(axis=0) + (len(scope) == 1) * 0.7 * _diameter(xy) for scope in scopes])
+    centres = np.array([xy[scope].mean(axis=0) for scope in scopes])
+    centres[[len(scope) == 1 for scope in scopes]] += 0.7 * _diameter(xy)
     spokes = [(centre, xy[unit]) for centre, scope in zip(centres, scopes, strict=True) for unit in scope]
     ax.add_collection(LineCollection(spokes, colors=style.GREY, linewidths=0.8, linestyles=":"))
-    ax.scatter(
-        centres[:, 0], centres[:, 1], marker="s", s=min(40, 2000 / len(scopes)), color=style.GREEN, zorder=2
-    )
+    size = min(40, 2000 / len(scopes))
+    ax.scatter(centres[:, 0], centres[:, 1], marker="s", s=size, color=style.GREEN, zorder=2)
 
 
-def _write_names(ax: Axes, model: Model, placed: Layout, diameter: float, is_inside: bool) -> None:
-    xy, names = placed.xy, [style.short_name(label) for label in model.labels]
+def _write_names(ax: Axes, model: Model, placed: GraphLayout, diameter: float, is_inside: bool) -> None:
+    xy = placed.xy
+    names = [style.short_name(label) for label in model.labels]
     font: dict[str, Any] = {"fontsize": 8 if len(names) <= 20 else 6.5, "parse_math": False, "zorder": 4}
     for at, name in zip(xy, names, strict=True):
         if is_inside and len(name) <= LONGEST_INSIDE:
@@ -186,5 +172,6 @@ def _write_names(ax: Axes, model: Model, placed: Layout, diameter: float, is_ins
         x, y = at + 0.65 * diameter * outward
         across = "right" if is_slanted or outward[0] < -0.2 else "left" if outward[0] > 0.2 else "center"
         down = "top" if outward[1] < -0.5 else "bottom" if outward[1] > 0.5 else "center"
-        ax.text(x, y, name, ha=across, va=down, rotation=35 * is_slanted, rotation_mode="anchor", **font)
+        angle = 35 if is_slanted else 0
+        ax.text(x, y, name, ha=across, va=down, rotation=angle, rotation_mode="anchor", **font)
         ax.update_datalim([(x, y) + outward * diameter * min(0.2 * len(name), 1.5)])

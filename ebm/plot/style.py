@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
+from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.ticker import MaxNLocator
 
@@ -18,7 +19,8 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E0
 """From the palette of Okabe and Ito, which stays distinct in the common kinds of colour blindness."""
 INK, GREY, PALE = "#22272E", "#8C959F", "#D8DEE4"
 
-SIGNED = LinearSegmentedColormap.from_list("signed", ["#8F3500", RED, "#F7F7F7", BLUE, "#003C5F"])
+SIGNED_COLOURS = ["#8F3500", RED, "#F7F7F7", BLUE, "#003C5F"]
+SIGNED = LinearSegmentedColormap.from_list("signed", SIGNED_COLOURS).with_extremes(bad=PALE)
 LINES = list(zip((BLUE, ORANGE, GREEN, PURPLE, RED, SKY), ("-", "--", "-.", ":", "-", "--"), strict=True))
 LONGEST_NAME, MOST_TICKS = 16, 32
 
@@ -33,9 +35,11 @@ def axes(ax: Axes | None, size: tuple[float, float] = (6.0, 4.0)) -> Axes:
     return ax
 
 
-def chart(ax: Axes | None, x_label: str, y_label: str) -> Axes:
-    """Labelled axes for lines or bars."""
+def chart(ax: Axes | None, x_label: str, y_label: str, *, is_counted: bool = False) -> Axes:
+    """Labelled axes for lines or bars. If x `is_counted`, its ticks are whole numbers."""
     ax = axes(ax)
+    if is_counted:
+        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     ax.set(xlabel=x_label, ylabel=y_label, axisbelow=True)
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(axis="y", color=PALE, linewidth=0.6)
@@ -65,15 +69,16 @@ def name_ticks(axis: Axis, labels: Sequence[Hashable]) -> None:
         return
     names = [short_name(label) for label in labels]
     is_crowded = isinstance(axis, XAxis) and max(map(len, names)) * len(names) > 40
-    axis.set_ticks(range(len(names)), names, parse_math=False, fontsize="small", rotation=90 * is_crowded)
+    angle = 90 if is_crowded else 0
+    axis.set_ticks(range(len(names)), names, parse_math=False, fontsize="small", rotation=angle)
 
 
-def symmetric(values: Array) -> Normalize:
+def symmetric(values: Array | float) -> Normalize:
     """A colour scale with zero in the middle."""
     limit = float(np.abs(values).max(initial=0)) or 1.0
     return Normalize(-limit, limit)
 
 
-def colour_bar(ax: Axes, drawn: Any, label: str) -> None:
+def colour_bar(ax: Axes, drawn: ScalarMappable, label: str) -> None:
     bar = ax.figure.colorbar(drawn, ax=ax, label=label, shrink=0.7, aspect=25)
     bar.ax.spines["outline"].set_visible(False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from sklearn.base import (
     RegressorMixin,
     TransformerMixin,
 )
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
@@ -29,28 +31,20 @@ from ebm.sklearn.tables import validated
 TABLE: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
 
 
+@dataclass(eq=False, repr=False)
 class _Pretrained(BaseEstimator):
-    dbn_: DBN
-
-    def __init__(
-        self,
-        hidden_layer_sizes: Sequence[int] | int = (256, 256),
-        *,
-        visible_units: str = "auto",
-        pretrain_epochs: int | None = None,
-        pretrain_learning_rate: float | None = None,
-        batch_size: int = 128,
-        random_state: Any = None,
-        n_threads: int | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self.hidden_layer_sizes, self.visible_units = hidden_layer_sizes, visible_units
-        self.pretrain_epochs, self.pretrain_learning_rate = pretrain_epochs, pretrain_learning_rate
-        self.batch_size, self.random_state = batch_size, random_state
-        self.n_threads, self.device = n_threads, device
+    hidden_layer_sizes: Sequence[int] | int = (256, 256)
+    _: KW_ONLY
+    visible_units: str = "auto"
+    pretrain_epochs: int | None = None
+    pretrain_learning_rate: float | None = None
+    batch_size: int = 128
+    random_state: int | np.random.RandomState | None = None
+    n_threads: int | None = None
+    device: str = "cpu"
 
     @property
-    def _place(self) -> dict[str, Any]:
+    def _hardware(self) -> dict[str, Any]:
         return {"n_threads": self.n_threads, "device": self.device}
 
     def _seed(self) -> int:
@@ -58,19 +52,20 @@ class _Pretrained(BaseEstimator):
 
     def _pretrained(self, X: Any, seed: int) -> DBN:
         if self.visible_units not in ("auto", "binary", "gaussian"):
-            raise ValueError(
-                f'visible_units must be "auto", "binary" or "gaussian", not {self.visible_units!r}'
-            )
+            raise ValueError(f"visible_units must be auto, binary or gaussian, not {self.visible_units!r}")
         is_binary = are_probabilities(X) if self.visible_units == "auto" else self.visible_units == "binary"
         sizes = [X.shape[1], *np.atleast_1d(self.hidden_layer_sizes).tolist()]
         dbn = DBN(sizes, Binary() if is_binary else Gaussian())
         if self.pretrain_epochs is None or whole_number("pretrain_epochs", self.pretrain_epochs, least=0):
-            options: dict[str, Any] = self._place | {
-                "epochs": self.pretrain_epochs,
-                "learning_rate": self.pretrain_learning_rate,
-            }
             dbn.fit(
-                X, sampler=CD(), batch_size=self.batch_size, weight_decay=FEATURE_DECAY, seed=seed, **options
+                X,
+                sampler=CD(),
+                epochs=self.pretrain_epochs,
+                learning_rate=self.pretrain_learning_rate,
+                batch_size=self.batch_size,
+                weight_decay=FEATURE_DECAY,
+                seed=seed,
+                **self._hardware,
             )
         return dbn
 
@@ -82,7 +77,7 @@ class _Pretrained(BaseEstimator):
             return X
         return X.maximum(0).minimum(1) if sp.issparse(X) else X.clip(0, 1)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
@@ -106,61 +101,39 @@ class DBNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Pretrai
 
     def transform(self, X: Any) -> Array:
         X = self._new_rows(X)
-        return self.dbn_.transform(X, **self._place).astype(X.dtype, copy=False)
+        return self.dbn_.transform(X, **self._hardware).astype(X.dtype, copy=False)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class _FineTuned(_Pretrained):
-    def __init__(
-        self,
-        hidden_layer_sizes: Sequence[int] | int = (256, 256),
-        *,
-        visible_units: str = "auto",
-        pretrain_epochs: int | None = None,
-        pretrain_learning_rate: float | None = None,
-        epochs: int | None = None,
-        learning_rate: float | None = None,
-        dropout: float = 0.0,
-        input_dropout: float = 0.0,
-        weight_decay: float = 0.0,
-        batch_size: int = 128,
-        random_state: Any = None,
-        n_threads: int | None = None,
-        device: str = "cpu",
-    ) -> None:
-        super().__init__(
-            hidden_layer_sizes,
-            visible_units=visible_units,
-            pretrain_epochs=pretrain_epochs,
-            pretrain_learning_rate=pretrain_learning_rate,
-            batch_size=batch_size,
-            random_state=random_state,
-            n_threads=n_threads,
-            device=device,
-        )
-        self.epochs, self.learning_rate, self.weight_decay = epochs, learning_rate, weight_decay
-        self.dropout, self.input_dropout = dropout, input_dropout
+    epochs: int | None = None
+    learning_rate: float | None = None
+    dropout: float = 0.0
+    input_dropout: float = 0.0
+    weight_decay: float = 0.0
 
     def _network(self, dbn: DBN, targets: Array) -> Network:
         raise NotImplementedError
 
     def _fit(self, X: Any, targets: Array, unlabelled: Any) -> Self:
-        seed, everything = self._seed(), X
+        seed = self._seed()
+        everything = X
         if unlabelled is not None:
             both = X, validated(self, unlabelled, reset=False, **TABLE)
-            everything = (
-                sp.vstack([*map(sp.csr_array, both)]) if any(map(sp.issparse, both)) else np.vstack(both)
-            )
+            is_sparse = any(map(sp.issparse, both))
+            everything = sp.vstack([*map(sp.csr_array, both)]) if is_sparse else np.vstack(both)
         dbn = self._pretrained(everything, seed)
         network = self._network(dbn, targets)
         names = "epochs", "learning_rate", "dropout", "input_dropout", "weight_decay", "batch_size"
         options = {name: getattr(self, name) for name in names}
-        self.history_ = fine_tune(network, X, targets, seed=seed, **options, **self._place)
-        self.dbn_, self.network_ = dbn, network
+        self.history_ = fine_tune(network, X, targets, seed=seed, **options, **self._hardware)
+        self.dbn_ = dbn
+        self.network_ = network
         return self
 
 
@@ -188,8 +161,8 @@ class DBNClassifier(ClassifierMixin, _FineTuned):
 
     def predict_proba(self, X: Any) -> Array:
         X = self._new_rows(X)
-        chances = self.network_.predict_proba(X, **self._place).astype(np.float64)
-        return chances / chances.sum(axis=1, keepdims=True)
+        probabilities = self.network_.predict_proba(X, **self._hardware).astype(np.float64)
+        return probabilities / probabilities.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> Array:
         codes = self.predict_proba(X).argmax(axis=1)
@@ -210,9 +183,9 @@ class DBNRegressor(RegressorMixin, _FineTuned):
 
     def predict(self, X: Any) -> Array:
         X = self._new_rows(X)
-        return self.network_.predict(X, **self._place).reshape(-1, *self._target_shape)
+        return self.network_.predict(X, **self._hardware).reshape(-1, *self._target_shape)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -49,7 +49,7 @@ class BernoulliRBM(neural_network.BernoulliRBM):
         batch_size: int = 10,
         n_iter: int = 10,
         verbose: int = 0,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
         n_threads: int | None = None,
         device: str = "cpu",
     ) -> None:
@@ -61,7 +61,8 @@ class BernoulliRBM(neural_network.BernoulliRBM):
             verbose=verbose,
             random_state=random_state,
         )
-        self.n_threads, self.device = n_threads, device
+        self.n_threads = n_threads
+        self.device = device
 
     def fit(
         self,
@@ -70,7 +71,7 @@ class BernoulliRBM(neural_network.BernoulliRBM):
         *,
         validation: Any = None,
         patience: int | None = None,
-        callback: Callable[[Epoch], Any] | None = None,
+        callback: Callable[[Epoch], object] | None = None,
         checkpoint: Store | None = None,
     ) -> Self:
         """Start afresh, and make `n_iter` passes over `X`, (n_samples, n_features).
@@ -78,14 +79,15 @@ class BernoulliRBM(neural_network.BernoulliRBM):
         The keywords, which scikit-learn's estimator lacks, are those of `ebm.fit`.
         """
         self._validate_params()
-        X, rng = self._checked(X, reset=True), check_random_state(self.random_state)
+        X = self._checked(X, reset=True)
+        rng = check_random_state(self.random_state)
         for stale in ("_trainer", "random_state_"):
             self.__dict__.pop(stale, None)
         self._start(X.shape[1], _float_type(X), rng)
         if not self.n_iter:
             return self
 
-        def after_epoch(epoch: Epoch) -> Any:
+        def after_epoch(epoch: Epoch) -> object:
             trainer.write_to(self)
             if self.verbose:
                 began = loop.history[-2].seconds if epoch.epoch > 1 else 0.0
@@ -109,11 +111,12 @@ class BernoulliRBM(neural_network.BernoulliRBM):
             checkpoint=checkpoint,
             seed=None,
         )
-        trainer, validator = _Trainer(self, rbm, X, min(self.batch_size, X.shape[0]), rng), None
+        trainer = _Trainer(self, rbm, X, min(self.batch_size, X.shape[0]), rng)
+        validator = None
         if validation is not None:
-            options: dict[str, Any] = {"seed": 0, "n_threads": self.n_threads, "device": self.device}
+            held_out = self._checked(validation, reset=False)
             validator = likelihood_validator(
-                rbm, self._checked(validation, reset=False), (rbm, rbm), **options
+                rbm, held_out, (rbm, rbm), seed=0, n_threads=self.n_threads, device=self.device
             )
         loop.start(trainer, validator)
         try:
@@ -132,7 +135,7 @@ class BernoulliRBM(neural_network.BernoulliRBM):
         if is_first:
             self._start(X.shape[1], np.float64, self.random_state_)
         trainer = self.__dict__.pop("_trainer", None)
-        if trainer is None or not trainer.suits(self, X.shape[0]):
+        if trainer is None or not trainer.is_current(self, X.shape[0]):
             trainer = _Trainer(self, self.to_rbm(), X[:1], X.shape[0], self.random_state_)
         else:
             trainer.reseed(self.random_state_)
@@ -145,7 +148,8 @@ class BernoulliRBM(neural_network.BernoulliRBM):
     def transform(self, X: Any) -> Array:
         """``P(h = 1 | v)`` for each row of `X`: (n_samples, n_components)."""
         check_is_fitted(self)
-        X, device = self._checked(X, reset=False), open_device(self.device, self.n_threads)
+        X = self._checked(X, reset=False)
+        device = open_device(self.device, self.n_threads)
         dtype = np.result_type(_float_type(X), self.components_)
         upward = Projection(device, self.components_.T, self.intercept_hidden_, dtype)
         out = np.empty((X.shape[0], upward.n_outputs), dtype)
@@ -157,18 +161,22 @@ class BernoulliRBM(neural_network.BernoulliRBM):
         That feature is picked by a hash of the row, so a row's score depends on nothing else.
         """
         check_is_fitted(self)
-        X, device = self._checked(X, reset=False), open_device(self.device, self.n_threads)
+        X = self._checked(X, reset=False)
+        device = open_device(self.device, self.n_threads)
         upward = Projection(device, self.components_.T, self.intercept_hidden_, np.float64)
         n_features = X.shape[1]
         salt = np.random.default_rng(0).integers(1 << 31, size=n_features + 1)
 
         def score(rows: Array) -> Array:
-            v, each = rows.astype(np.float64), np.arange(len(rows))
+            v = rows.astype(np.float64)
+            each = np.arange(len(rows))
             hashed = ((v > 0.5) @ salt[1:] + salt[0]) % n_features
-            flips: Any = range(n_features) if n_features <= MOST_FLIPS else [hashed]
-            unflipped, total = upward.log_normalisers(v), np.zeros(len(v))
+            flips: Sequence[int | Array] = range(n_features) if n_features <= MOST_FLIPS else [hashed]
+            unflipped = upward.log_normalisers(v)
+            total = np.zeros(len(v))
             for feature in flips:
-                other, change = v.copy(), 1 - 2 * v[each, feature]
+                change = 1 - 2 * v[each, feature]
+                other = v.copy()
                 other[each, feature] += change
                 gain = change * self.intercept_visible_[feature] + upward.log_normalisers(other) - unflipped
                 total -= np.logaddexp(0, gain)
@@ -188,7 +196,7 @@ class BernoulliRBM(neural_network.BernoulliRBM):
         dtype = None if is_compact else (np.float64, np.float32)
         return validated(self, X, accept_sparse="csr", dtype=dtype, reset=reset)
 
-    def _start(self, n_features: int, dtype: Any, rng: np.random.RandomState) -> None:
+    def _start(self, n_features: int, dtype: type[np.floating], rng: np.random.RandomState) -> None:
         weights = rng.normal(0, INITIAL_SPREAD, (self.n_components, n_features))
         self.components_: Array = weights.astype(dtype, order="F")
         self.intercept_hidden_: Array = np.zeros(self.n_components, dtype)
@@ -200,11 +208,11 @@ class BernoulliRBM(neural_network.BernoulliRBM):
         return {name: value for name, value in super().__getstate__().items() if name != "_trainer"}
 
 
-def _float_type(X: Any) -> Any:
+def _float_type(X: Any) -> type[np.floating]:
     return np.float32 if X.dtype == np.float32 else np.float64
 
 
-class _AnyValues(Dataset):
+class _UncheckedDataset(Dataset):
     """scikit-learn takes values outside [0, 1] too, and has checked them already."""
 
     def _checked(self, rows: Any) -> Array:
@@ -212,21 +220,23 @@ class _AnyValues(Dataset):
 
 
 class _Trainer(ModelTrainer):
-    """Goes on from an estimator's attributes, and holds nothing that they do not."""
+    """Resumes from an estimator's attributes, which hold the whole state of training."""
 
     def __init__(
         self, estimator: BernoulliRBM, rbm: RBM, X: Any, batch_size: int, rng: np.random.RandomState
     ) -> None:
-        self.rbm, self.options = rbm, self._options(estimator, batch_size)
+        self.rbm = rbm
+        self.options = self._options(estimator, batch_size)
         n_visible, n_hidden = rbm.weights.shape
         self.hidden = getattr(estimator, "h_samples_", np.zeros((estimator.batch_size, n_hidden))).copy()
         objective = PCD(n_chains=len(self.hidden))
         settings = Settings(objective, batch_size, SGD(), weight_decay=0, centre=False, shuffle=False)
         # A stream that is read once may hold more rows than it has shown, as `partial_fit` needs.
-        data = _AnyValues(rbm, X if X.shape[0] >= batch_size else iter([X]))
+        data = _UncheckedDataset(rbm, X if X.shape[0] >= batch_size else iter([X]))
         super().__init__(rbm, data, settings, 0, open_device(estimator.device, estimator.n_threads))
         assert isinstance(self.steps, ContrastiveSteps)
-        self.chains, self.steps.is_started = self.steps.negative, True
+        self.steps.is_started = True
+        self.chains = self.steps.negative
         self.chains.states = np.hstack([np.zeros((len(self.hidden), n_visible)), self.hidden])
         self.reseed(rng)
 
@@ -241,7 +251,7 @@ class _Trainer(ModelTrainer):
         return None if is_finite else "a parameter is no longer finite"
 
     @staticmethod
-    def _options(estimator: BernoulliRBM, batch_size: int) -> tuple[Any, ...]:
+    def _options(estimator: BernoulliRBM, batch_size: int) -> tuple[int, str, int | None]:
         return batch_size, estimator.device, estimator.n_threads
 
     def _attributes(self) -> dict[str, Array]:
@@ -252,13 +262,13 @@ class _Trainer(ModelTrainer):
             "h_samples_": self.hidden,
         }
 
-    def suits(self, estimator: BernoulliRBM, batch_size: int) -> bool:
+    def is_current(self, estimator: BernoulliRBM, batch_size: int) -> bool:
         """Whether nothing has changed since `write_to`."""
         return self.options == self._options(estimator, batch_size) and all(
             np.array_equal(getattr(estimator, name), own) for name, own in self._attributes().items()
         )
 
     def write_to(self, estimator: BernoulliRBM) -> None:
-        self.hidden, dtype = self.chains.states[:, len(self.rbm.weights) :], estimator.components_.dtype
+        self.hidden = self.chains.states[:, len(self.rbm.weights) :]
         for name, values in self._attributes().items():
-            setattr(estimator, name, values.astype(dtype))
+            setattr(estimator, name, values.astype(estimator.components_.dtype))

@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 import html
+import itertools
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -15,20 +17,13 @@ from ebm.io.atomic import FilePath, atomic_write
 from ebm.runtime.checks import whole_number
 from ebm.runtime.progress import progress_bar
 from ebm.runtime.seeds import resolve_seed
-from ebm.teaching import datasets, figures, page
-from ebm.teaching.experiments import (
-    FULL,
-    GRADIENTS,
-    MACHINES,
-    RESTRICTED,
-    Laboratory,
-    Run,
-    count_blocks,
-    dependence,
-)
+from ebm.teaching import datasets, experiments, figures, page
+from ebm.teaching.experiments import FULL, GRADIENTS, MACHINES, RESTRICTED, Experiment, TrainedMachine
 from ebm.teaching.results import Results
+from ebm.teaching.tracing import count_blocks
 
 MAX_HIDDEN, MAX_UPDATES, MOST_CLAMPED_ROWS = 8, 1_000_000, 64
+N_JOBS = 3 * len(MACHINES) + len(GRADIENTS)
 
 
 class Comparison(Displayed, Results):
@@ -85,35 +80,37 @@ def compare(
     n_hidden = patterns.n_hidden if n_hidden is None else whole_number("n_hidden", n_hidden, least=2)
     if n_hidden > MAX_HIDDEN:
         raise ValueError(f"The comparison sums over every state, so n_hidden is {MAX_HIDDEN} at most")
-    if (n_updates := whole_number("n_updates", n_updates)) > MAX_UPDATES:
+    n_updates = whole_number("n_updates", n_updates)
+    if n_updates > MAX_UPDATES:
         raise ValueError(f"n_updates can be {MAX_UPDATES:,} at most, not {n_updates:,}")
-    lab = Laboratory(n_updates, resolve_seed(seed), n_threads, device)
-    even, n_done, n_jobs = datasets.parity(), 0, 3 * len(MACHINES) + len(GRADIENTS)
+    experiment = Experiment(n_updates, resolve_seed(seed), n_threads, device)
+    even = datasets.parity()
+    started = itertools.count()
 
     with progress_bar("Comparing", progress) as report:
 
         def each(doing: str, names: Iterable[str], job: Callable[[str], Any]) -> dict[str, Any]:
-            nonlocal n_done
             done = {}
             for name in names:
-                report(n_done / n_jobs, f"{doing}: {name}")
-                done[name], n_done = job(name), n_done + 1
+                report(next(started) / N_JOBS, f"{doing}: {name}")
+                done[name] = job(name)
             return done
 
-        def train(name: str, on: datasets.Patterns = patterns, hidden: int = n_hidden) -> Run:
-            return lab.train(MACHINES[name](on.columns, hidden), on)
+        def train(name: str, on: datasets.Patterns = patterns, hidden: int = n_hidden) -> TrainedMachine:
+            return experiment.train(MACHINES[name](on.columns, hidden), on)
 
-        def follow(name: str) -> Run:
-            # The exact gradient is slow, and the four have parted long before the others' runs end.
-            brief = dataclasses.replace(lab, n_updates=-(-n_updates // 2))
-            return brief.train(MACHINES[RESTRICTED](patterns.columns, n_hidden), patterns, GRADIENTS[name])
+        def train_rbm_by(name: str) -> TrainedMachine:
+            # The exact gradient is slow, and the four curves separate well within half the updates.
+            shorter = dataclasses.replace(experiment, n_updates=math.ceil(n_updates / 2))
+            return shorter.train(MACHINES[RESTRICTED](patterns.columns, n_hidden), patterns, GRADIENTS[name])
 
         machines = each("training", MACHINES, train)
         parity = each("parity", MACHINES, lambda name: train(name, even, even.n_hidden))
-        gradients, cost = each("gradient", GRADIENTS, follow), each("timing", MACHINES, lab.cost)
+        gradients = each("gradient", GRADIENTS, train_rbm_by)
+        cost = each("timing", MACHINES, experiment.cost)
 
-    full = dependence(machines[FULL].model, patterns.rows[:MOST_CLAMPED_ROWS])
-    dependences = {FULL: full, RESTRICTED: dependence(machines[RESTRICTED].model, full.row[None])}
-    return Comparison(
-        patterns, lab.seed, machines, parity, gradients, lab.copier(patterns), dependences, cost
-    )
+    full = experiments.dependence(machines[FULL].model, patterns.rows[:MOST_CLAMPED_ROWS])
+    restricted = experiments.dependence(machines[RESTRICTED].model, full.row[None])
+    dependence = {FULL: full, RESTRICTED: restricted}
+    copier = experiment.copier(patterns)
+    return Comparison(patterns, experiment.seed, machines, parity, gradients, copier, dependence, cost)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from ebm.graph.model import Model
 from ebm.inference import exact
 from ebm.io.tables.columns import require_distinct
 from ebm.io.tables.files import DataTable, read_table
+from ebm.models.deep.joint import all_states
 from ebm.runtime.checks import Array, numeric
 
 MAX_COLUMNS = 12
@@ -50,13 +50,13 @@ class Patterns:
 
 
 def parity() -> Patterns:
-    rows = [bits for bits in itertools.product((0, 1), repeat=3) if sum(bits) % 2 == 0]
+    rows = [bits for bits in all_states(3) if sum(bits) % 2 == 0]
     about = "Every row of three bits has an even number of ones, so c is a XOR b."
     return replace(_count("Parity", about, rows, "abc"), n_hidden=5)
 
 
 def bars_and_stripes() -> Patterns:
-    bars = np.array(list(itertools.product((0, 1), repeat=3)))[:, :, None].repeat(3, axis=2)
+    bars = all_states(3)[:, :, None].repeat(3, axis=2)
     rows = np.unique(np.concatenate([bars, bars.swapaxes(1, 2)]).reshape(-1, 9), axis=0)
     about = "In these pictures of 3 by 3 pixels, either every row or every column is of one colour."
     return replace(_count("Bars and stripes", about, rows, [f"v{i}" for i in range(9)]), shape=(3, 3))
@@ -95,7 +95,7 @@ def from_file(path: Path, read: Callable[[Path], DataTable] = read_table) -> Pat
     return _count(name_of(path.name), "", table.values, table.names)
 
 
-def _count(name: str, description: str, rows: Any, columns: Any) -> Patterns:
+def _count(name: str, description: str, rows: Any, columns: Sequence[str] | None) -> Patterns:
     table = numeric("data", rows)
     if table.ndim != 2 or not len(table):
         raise ValueError(f"data must have shape (n_rows, n_columns), with some rows; not {table.shape}")
@@ -109,12 +109,7 @@ def _count(name: str, description: str, rows: Any, columns: Any) -> Patterns:
     if (is_bad := (table != 0) & (table != 1)).any():
         row, column = np.argwhere(is_bad)[0]
         found = "no value" if np.isnan(table[row, column]) else f"{table[row, column]:g}"
-        raise ValueError(
-            f"The column {columns[column]!r} has {found} in data row {row + 1}; it must be 0 or 1"
-        )
-    bits = np.arange(table.shape[1])[::-1]
-    codes, counts = np.unique(table.astype(np.int64) @ (1 << bits), return_counts=True)
-    order = np.argsort(-counts, kind="stable")
-    return Patterns(
-        name, description, columns, (codes[order, None] >> bits & 1).astype(np.int8), counts[order]
-    )
+        raise ValueError(f"The column {columns[column]!r} has {found} in data row {row + 1}, not 0 or 1")
+    counts = np.bincount(np.ravel_multi_index(table.T.astype(int), [2] * len(columns)))
+    order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    return Patterns(name, description, columns, all_states(len(columns))[order], counts[order])

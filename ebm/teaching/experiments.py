@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,14 +13,16 @@ from scipy.special import softmax
 
 from ebm.graph.model import Model
 from ebm.learning.fit import fit
+from ebm.learning.history import Epoch, History
 from ebm.learning.objectives.contrastive import CD, PCD
 from ebm.learning.objectives.formulas import Exact
 from ebm.learning.optimizers import SGD
+from ebm.models.deep.joint import all_states
 from ebm.models.machines import RBM, BoltzmannMachine
 from ebm.runtime.checks import Array
 from ebm.runtime.clock import Stopwatch
 from ebm.teaching.datasets import Patterns
-from ebm.teaching.tracing import number_blocks
+from ebm.teaching.tracing import count_blocks
 
 VISIBLE, FULL, RESTRICTED = "Visible-only BM", "Full BM", "RBM"
 MACHINES: dict[str, Callable[[int | Iterable[Hashable], int], Model]] = {
@@ -35,7 +38,7 @@ COPY_WEIGHT = 24.0
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class TrainedMachine:
     """A trained `model`, and how it scored on the way."""
 
     model: Model
@@ -65,7 +68,7 @@ class Dependence(NamedTuple):
         return float(np.abs(np.triu(self.correlation, 1)).max())
 
 
-class Cost(NamedTuple):
+class UpdateCost(NamedTuple):
     """One step of PCD-1, with `sizes` visible units and as many hidden ones."""
 
     sizes: Array
@@ -75,7 +78,7 @@ class Cost(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Laboratory:
+class Experiment:
     """Trains every machine in the same plain way, so that they differ in one thing at a time."""
 
     n_updates: int
@@ -83,7 +86,7 @@ class Laboratory:
     n_threads: int | None
     device: str
 
-    def _fit(self, model: Model, data: Any, sampler: Any, epochs: int, **options: Any) -> Any:
+    def _fit(self, model: Model, data: Any, sampler: Any, epochs: int, **options: Any) -> History:
         return fit(
             model,
             data,
@@ -99,12 +102,13 @@ class Laboratory:
             **options,
         )
 
-    def train(self, model: Model, data: Patterns, sampler: Any = METHOD) -> Run:
+    def train(self, model: Model, data: Patterns, sampler: Any = METHOD) -> TrainedMachine:
         """`n_updates` steps on batches that are drawn afresh from the data's distribution."""
-        rng, n_rows = np.random.default_rng(self.seed), BATCH * -(-self.n_updates // N_SCORES)
+        rng = np.random.default_rng(self.seed)
+        n_rows = BATCH * math.ceil(self.n_updates / N_SCORES)
         scores, pauses = [], [0.0]
 
-        def score(epoch: Any) -> None:
+        def score(epoch: Epoch) -> None:
             watch = Stopwatch()
             scores.append(data.kl(model))
             pauses.append(watch.seconds)
@@ -114,18 +118,21 @@ class Laboratory:
 
         history = self._fit(model, batches, sampler, N_SCORES, learning_rate=RATE, callback=score)
         seconds = history["seconds"] - np.cumsum(pauses[:-1])
-        return Run(model, history["updates"], seconds, np.array(scores), history["reconstruction_error"])
+        errors = history["reconstruction_error"]
+        return TrainedMachine(model, history["updates"], seconds, np.array(scores), errors)
 
-    def copier(self, data: Patterns) -> Run:
+    def copier(self, data: Patterns) -> TrainedMachine:
         """An untrained RBM in which each hidden unit copies one column. All rows are equally likely."""
         n = len(data.columns)
         bias = np.full(n, -COPY_WEIGHT / 2)
         model = RBM.from_arrays(COPY_WEIGHT * np.eye(n), bias, bias)
         error = self._fit(model, data.rows, CD(), 1, learning_rate=0.0)["reconstruction_error"]
-        return Run(model, np.zeros(1), np.zeros(1), np.array([data.kl(model)]), error)
+        return TrainedMachine(model, np.zeros(1), np.zeros(1), np.array([data.kl(model)]), error)
 
-    def cost(self, machine: str, sizes: Iterable[int] = SIZES) -> Cost:
-        rng, method, rows = np.random.default_rng(self.seed), PCD(k=1), []
+    def cost(self, machine: str, sizes: Iterable[int] = SIZES) -> UpdateCost:
+        rng = np.random.default_rng(self.seed)
+        method = PCD(k=1)
+        rows = []
         for size in sizes:
             model = MACHINES[machine](size, size)
             noise = rng.integers(2, size=(BATCH * TIMED_UPDATES, size), dtype=np.int8)
@@ -134,18 +141,12 @@ class Laboratory:
             clamped = count_blocks(model, model.hidden)
             positive = clamped if clamped <= 1 else clamped * method.positive_sweeps
             rows.append((size, epochs.min() / TIMED_UPDATES, positive + count_blocks(model)))
-        return Cost(*map(np.array, zip(*rows, strict=True)))
-
-
-def count_blocks(model: Model, is_free: Array | None = None) -> int:
-    """How many steps a sweep of the free units takes, if units that are not joined move at once."""
-    free = np.arange(model.n_units) if is_free is None else np.flatnonzero(is_free)
-    return number_blocks(model, free)[-1] if free.size else 0
+        return UpdateCost(*map(np.array, zip(*rows, strict=True)))
 
 
 def dependence(model: Model, rows: Array) -> Dependence:
     """Sum over all hidden states for each of `rows`, and report the row with the largest covariance."""
-    hidden = np.array(list(itertools.product((0, 1), repeat=int(model.hidden.sum()))))
+    hidden = all_states(int(model.hidden.sum()))
     found = []
     for row in rows:
         posterior = softmax(-model.energy(np.hstack([np.tile(row, (len(hidden), 1)), hidden])))

@@ -13,7 +13,7 @@ from ebm.plot.curves import draw_curves
 from ebm.plot.layouts import links
 from ebm.runtime.checks import Array
 from ebm.teaching import datasets
-from ebm.teaching.experiments import Dependence, Run
+from ebm.teaching.experiments import Dependence, TrainedMachine
 from ebm.teaching.results import Results
 
 PANEL, SQUARE, WIDE = (4.6, 3.3), (3.7, 3.3), (7.5, 3.5)
@@ -51,7 +51,7 @@ def draw(results: Results) -> dict[str, Figure]:
 
 def _correlation(ax: Axes, found: Dependence, limit: float) -> None:
     matrix = np.where(np.eye(len(found.correlation)), np.nan, found.correlation)
-    image = ax.imshow(matrix, style.SIGNED.with_extremes(bad=style.PALE), vmin=-limit, vmax=limit)
+    image = ax.imshow(matrix, style.SIGNED, vmin=-limit, vmax=limit)
     for (row, column), value in np.ndenumerate(matrix):
         if row != column:
             colour = "white" if abs(value) > limit / 2 else style.INK
@@ -63,7 +63,7 @@ def _correlation(ax: Axes, found: Dependence, limit: float) -> None:
     style.colour_bar(ax, image, "correlation, given the row")
 
 
-def _divergence(ax: Axes, runs: dict[str, Run], x: str, is_log: bool = True) -> Axes:
+def _divergence(ax: Axes, runs: dict[str, TrainedMachine], x: str, is_log: bool = True) -> Axes:
     curves = {name: (getattr(run, x), np.maximum(run.kl, SMALLEST_KL)) for name, run in runs.items()}
     draw_curves(style.chart(ax, x, KL), curves)
     if is_log:
@@ -71,7 +71,7 @@ def _divergence(ax: Axes, runs: dict[str, Run], x: str, is_log: bool = True) -> 
     return ax
 
 
-def _bars(ax: Axes, runs: dict[str, Run], data: datasets.Patterns) -> None:
+def _bars(ax: Axes, runs: dict[str, TrainedMachine], data: datasets.Patterns) -> None:
     models = {name: run.model for name, run in runs.items()}
     plot.probabilities(models, data.table, n=MOST_PATTERNS, ax=ax)
 

@@ -11,8 +11,9 @@ from ebm.inference import exact
 from ebm.models.machines import BoltzmannMachine
 from ebm.plot.distributions import pattern
 from ebm.teaching import datasets, experiments
-from ebm.teaching.experiments import FULL, RESTRICTED, VISIBLE, Dependence, Run, count_blocks
+from ebm.teaching.experiments import FULL, RESTRICTED, VISIBLE, Dependence, TrainedMachine
 from ebm.teaching.results import Results
+from ebm.teaching.tracing import count_blocks
 
 CLOSE = 0.02
 """Divergences that differ by less, in nats, are called alike."""
@@ -22,7 +23,8 @@ BELOW_FLOOR = 0.1
 
 def findings(results: Results) -> dict[str, str]:
     """Plain text for each blank of the page."""
-    data, runs, full = results.data, results.machines, results.machines[FULL].model
+    data, runs = results.data, results.machines
+    full = runs[FULL].model
     weights = {name: sum(part.n_pairs for part in run.model.parts(Couplings)) for name, run in runs.items()}
     return {
         "name": data.name,
@@ -68,15 +70,15 @@ def _dependence(full: Dependence, restricted: Dependence) -> str:
     )
 
 
-def _ranking(runs: dict[str, Run]) -> list[str]:
+def _ranking(runs: dict[str, TrainedMachine]) -> list[str]:
     return sorted(runs, key=lambda name: runs[name].kl[-1])
 
 
-def _scores(runs: dict[str, Run]) -> str:
+def _scores(runs: dict[str, TrainedMachine]) -> str:
     return _listed([f"{name} {runs[name].kl[-1]:.3f}" for name in _ranking(runs)])
 
 
-def _learning(runs: dict[str, Run]) -> str:
+def _learning(runs: dict[str, TrainedMachine]) -> str:
     gain = runs[VISIBLE].kl[-1] - min(runs[FULL].kl[-1], runs[RESTRICTED].kl[-1])
     verdict = (
         "On this data, hidden units gave the closer fit."
@@ -100,7 +102,7 @@ def _parity_floor() -> str:
     )
 
 
-def _parity(runs: dict[str, Run]) -> str:
+def _parity(runs: dict[str, TrainedMachine]) -> str:
     learners = [name for name in (FULL, RESTRICTED) if runs[name].kl[-1] < math.log(2) - BELOW_FLOOR]
     verdict = {
         2: "Both machines with hidden units went well below the limit.",
@@ -110,7 +112,7 @@ def _parity(runs: dict[str, Run]) -> str:
     return f"The final divergences: {_scores(runs)}. {verdict[len(learners)]}"
 
 
-def _gradients(runs: dict[str, Run]) -> str:
+def _gradients(runs: dict[str, TrainedMachine]) -> str:
     behind = [name for name in _ranking(runs) if runs[name].kl[-1] > runs["Exact"].kl[-1] + CLOSE]
     verdict = (
         f"{_listed(behind)} ended more than {CLOSE} nats behind the exact gradient."
@@ -122,7 +124,8 @@ def _gradients(runs: dict[str, Run]) -> str:
 
 def _reconstruction(results: Results) -> str:
     runs, copier = results.gradients, results.copier
-    favourite, best = min(runs, key=lambda name: runs[name].reconstruction_error[-1]), _ranking(runs)[0]
+    favourite = min(runs, key=lambda name: runs[name].reconstruction_error[-1])
+    best = _ranking(runs)[0]
     text = (
         f"Its reconstruction error is {copier.reconstruction_error[-1]:.6f}, yet it finds every pattern "
         f"equally likely, and its divergence is that of coin flips: {copier.kl[-1]:.3f}."
@@ -146,7 +149,7 @@ def _cost(results: Results) -> str:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
 def _listed(items: list[str]) -> str:

@@ -60,6 +60,7 @@ def _table(data: Patterns) -> str:
         "<tr>" + "".join(f'<td class="bit{bit}">{bit}</td>' for bit in row) + f"<td>{share:.1%}</td></tr>"
         for row, share in zip(data.rows[:MOST_PATTERNS], data.shares, strict=False)
     )
-    caption = f"<caption>The {MOST_PATTERNS} commonest patterns</caption>" * (len(data.rows) > MOST_PATTERNS)
+    is_cut = len(data.rows) > MOST_PATTERNS
+    caption = f"<caption>The {MOST_PATTERNS} commonest patterns</caption>" if is_cut else ""
     table = f'<table class="data">{caption}<tr>{names}<th>share</th></tr>{"".join(rows)}</table>'
     return f'<div class="scroll">{table}</div>'

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from ebm.inference import exact
 from ebm.plot.layouts import arrange, links
 from ebm.teaching.experiments import FULL, RESTRICTED
 from ebm.teaching.results import Results
-from ebm.teaching.tracing import Trace, trace
+from ebm.teaching.tracing import Trace, count_blocks, trace
 
 TEMPERATURES = (0.25, 0.5, 1, 1.5, 2, 3, 5, 10)
 N_STEPS = 120
@@ -31,21 +32,19 @@ def script(results: Results) -> dict[str, Any]:
 
 def _machine(name: str, results: Results) -> dict[str, Any]:
     model = results.machines[name].model
-    joined, n_blocks = links(model), trace(model, seed=0)[-1].block
-    xy = arrange(model, joined, "circle" if name == FULL else "layers").xy
-    strength = (joined.weight / (np.abs(joined.weight).max() or 1)).round(2)
+    edges = links(model)
+    n_blocks = count_blocks(model)
+    xy = arrange(model, edges, "circle" if name == FULL else "layers").xy
+    strength = (edges.weight / (np.abs(edges.weight).max() or 1)).round(2)
     centred = (xy - (xy.max(axis=0) + xy.min(axis=0)) / 2).round(3)
+    units = zip(map(name_of, model.labels), model.hidden.tolist(), centred.tolist(), strict=True)
+    n_sweeps = math.ceil(N_STEPS / n_blocks)
     return {
         "name": name,
-        "units": [
-            {"name": name_of(label), "hidden": is_hidden, "x": x, "y": y}
-            for label, is_hidden, (x, y) in zip(
-                model.labels, model.hidden.tolist(), centred.tolist(), strict=True
-            )
-        ],
-        "edges": list(zip(joined.first.tolist(), joined.second.tolist(), strength.tolist(), strict=True)),
+        "units": [{"name": unit, "hidden": is_hidden, "x": x, "y": y} for unit, is_hidden, (x, y) in units],
+        "edges": list(zip(edges.first.tolist(), edges.second.tolist(), strength.tolist(), strict=True)),
         "blocks": n_blocks,
-        "runs": [_run(model, results, 1 / degrees, -(-N_STEPS // n_blocks)) for degrees in TEMPERATURES],
+        "runs": [_run(model, results, 1 / temperature, n_sweeps) for temperature in TEMPERATURES],
     }
 
 
@@ -57,7 +56,8 @@ def _run(model: Model, results: Results, beta: float, n_sweeps: int) -> dict[str
 
 def _frames(run: Trace) -> list[dict[str, Any]]:
     """The start, and the state after each block with the rows of the table that it fills in."""
-    frames, done = [_frame(run, 0, 0, {})], 0
+    frames = [_frame(run, 0, 0, {})]
+    done = 0
     for (sweep, _), block in itertools.groupby(run, lambda step: (step.sweep, step.block)):
         rows = {
             run.model.index(step.unit): [

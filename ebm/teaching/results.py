@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ebm.teaching.datasets import Patterns
-from ebm.teaching.experiments import Cost, Dependence, Run
+from ebm.teaching.experiments import Dependence, TrainedMachine, UpdateCost
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -14,13 +14,13 @@ class Results:
 
     data: Patterns
     seed: int
-    machines: dict[str, Run]
-    parity: dict[str, Run]
+    machines: dict[str, TrainedMachine]
+    parity: dict[str, TrainedMachine]
     """The same three kinds of machine, trained on parity."""
-    gradients: dict[str, Run]
+    gradients: dict[str, TrainedMachine]
     """The RBM, trained by "CD-1", "CD-10", "PCD" and "Exact"."""
-    copier: Run
+    copier: TrainedMachine
     """An RBM that reconstructs every row, and has learned nothing."""
     dependence: dict[str, Dependence]
     """For the two machines that have hidden units."""
-    cost: dict[str, Cost]
+    cost: dict[str, UpdateCost]

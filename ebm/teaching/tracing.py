@@ -50,7 +50,7 @@ class Trace(Displayed, Sequence[Step]):
     """A `Step` for each update. `states`, `energies` and `sweeps` have one more row, for the start."""
 
     model: Model
-    sampler: Any
+    sampler: Gibbs | Metropolis | SimulatedAnnealing
     seed: int
     steps: list[Step]
     states: Array
@@ -86,9 +86,7 @@ class Trace(Displayed, Sequence[Step]):
             ]
             for step in self.steps
         ]
-        title = (
-            f"{type(self.sampler).__name__}, {len(self):,} updates from energy {self.energies[0] + 0.0:.6g}"
-        )
+        title = f"{type(self.sampler).__name__}, {len(self):,} updates from energy {self.energies[0]:z.6g}"
         return Summary(title, {}, [*columns, "value", "energy change", "energy"], rows, most_rows=40)
 
 
@@ -121,8 +119,10 @@ def trace(
     rule = sampler.sampler if isinstance(sampler, SimulatedAnnealing) else sampler
     if type(rule) not in (Gibbs, Metropolis):
         raise TypeError(f"trace follows ebm.Gibbs(), ebm.Metropolis() or their annealing, not {rule!r}")
-    fixed, beta = as_clamp(model, clamp), non_negative("beta", beta, infinite=True)
-    if fixed.ndim != 1 or not (free := np.flatnonzero(np.isnan(fixed))).size:
+    fixed = as_clamp(model, clamp)
+    beta = non_negative("beta", beta, infinite=True)
+    free = np.flatnonzero(np.isnan(fixed))
+    if fixed.ndim != 1 or not free.size:
         raise ValueError("clamp must give one value to each of some units, and leave at least one free")
     require_distribution(model, fixed, beta)
     kinds = [group.units for group in model.groups.values()]
@@ -130,7 +130,9 @@ def trace(
     if any(not is_tabular(units[unit]) for scope in scopes(model) for unit in np.intersect1d(scope, free)):
         raise ValueError("A trace cannot follow a factor over continuous units, which have no net input")
     betas = _betas(model, sampler, n_sweeps, beta, free.size)
-    seed, labels, blocks = resolve_seed(seed), model.labels, number_blocks(model, free)
+    labels = model.labels
+    blocks = _number_blocks(model, free)
+    seed = resolve_seed(seed)
     rng = np.random.default_rng(seed)
 
     if start is None:
@@ -139,18 +141,19 @@ def trace(
     if state.ndim != 1:
         raise ValueError(f"A trace follows one chain, so start must be one state, not {len(state)}")
     state = np.where(np.isnan(fixed), state, fixed).astype(model.state_dtype)
-    steps, states, energies = [], [state.copy()], [model.energy(state)]
+    steps = []
+    states = [state.copy()]
+    energies = [model.energy(state)]
     for sweep, own_beta in enumerate(betas.tolist(), 1):
         for unit, block in zip(free.tolist(), blocks, strict=True):
-            before, draw = state[unit].item(), rng.random()
-            net_input, probability, state[unit] = _update(
-                model, state, unit, units[unit], rule, own_beta, draw
-            )
+            before = state[unit].item()
+            draw = rng.random()
+            net_input, chance, state[unit] = _update(model, state, unit, units[unit], rule, own_beta, draw)
             states.append(state.copy())
             energies.append(model.energy(state))
             change = 0.0 if energies[-1] == energies[-2] else energies[-1] - energies[-2]
             outcome = before, state[unit].item(), change, energies[-1]
-            steps.append(Step(sweep, block, own_beta, labels[unit], net_input, probability, draw, *outcome))
+            steps.append(Step(sweep, block, own_beta, labels[unit], net_input, chance, draw, *outcome))
     sweeps = np.arange(len(states)) / free.size
     return Trace(model.copy(), sampler, seed, steps, np.array(states), np.array(energies), sweeps)
 
@@ -169,18 +172,25 @@ def _betas(model: Model, sampler: Any, n_sweeps: int | None, beta: float, n_free
     return beta * sampler.cooling(model).betas(slice(0, n_sweeps), n_sweeps)
 
 
-def number_blocks(model: Model, free: Array) -> list[int]:
+def count_blocks(model: Model, is_free: Array | None = None) -> int:
+    """How many steps a sweep of the free units takes, if units that are not joined move at once."""
+    free = np.arange(model.n_units) if is_free is None else np.flatnonzero(is_free)
+    return _number_blocks(model, free)[-1] if free.size else 0
+
+
+def _number_blocks(model: Model, free: Array) -> list[int]:
     """Number the runs of consecutive units in which no two are joined."""
-    is_joined, edges = np.zeros((model.n_units,) * 2, dtype=bool), links(model)
+    edges = links(model)
+    is_joined = np.zeros((model.n_units,) * 2, dtype=bool)
     is_joined[edges.first, edges.second] = is_joined[edges.second, edges.first] = True
     for scope in scopes(model):
         is_joined[np.ix_(scope, scope)] = True
-    numbers, run = [1], [free[0]]
+    blocks = [[free[0]]]
     for unit in free[1:]:
-        is_new = bool(is_joined[unit, run].any())
-        run = [unit] if is_new else [*run, unit]
-        numbers.append(numbers[-1] + is_new)
-    return numbers
+        if is_joined[unit, blocks[-1]].any():
+            blocks.append([])
+        blocks[-1].append(unit)
+    return [number for number, block in enumerate(blocks, 1) for _ in block]
 
 
 def _update(
@@ -207,9 +217,11 @@ def _update(
 
 
 def _acceptance(cost: float, beta: float, always_flip_ties: bool) -> float:
+    if cost == math.inf or (cost >= 0 and beta == math.inf):
+        return 0.0
     if cost == 0:
-        return 0.0 if beta == math.inf else 1.0 if always_flip_ties else 0.5
-    return 1.0 if cost < 0 else 0.0 if cost == math.inf else math.exp(-beta * cost)
+        return 1.0 if always_flip_ties else 0.5
+    return 1.0 if cost < 0 else math.exp(-beta * cost)
 
 
 def _decimals(values: Any) -> str:

@@ -1,7 +1,5 @@
 """Compare counts with the probabilities that they should follow."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.special import chdtrc
 
@@ -22,9 +20,10 @@ def require_counts(counts: Array, probabilities: Array, fault: str) -> None:
     """Pearson's chi-square test on independent draws, with the rarest cells pooled."""
     require(not counts[probabilities == 0].any(), f"{fault}: some of them are impossible")
     order = np.argsort(probabilities)
-    seen, expected = counts[order], probabilities[order] / probabilities.sum() * counts.sum()
-    n_rare = max(1, np.count_nonzero(expected < SMALLEST_CELL))
-    n_rare = max(n_rare, int(np.searchsorted(expected.cumsum(), SMALLEST_CELL)) + 1)
+    seen = counts[order]
+    expected = probabilities[order] / probabilities.sum() * counts.sum()
+    n_to_fill_one = int(np.searchsorted(expected.cumsum(), SMALLEST_CELL)) + 1
+    n_rare = max(n_to_fill_one, np.count_nonzero(expected < SMALLEST_CELL))
     seen, expected = (np.r_[cells[:n_rare].sum(), cells[n_rare:]] for cells in (seen, expected))
     if len(seen) > 1:
         p = chdtrc(len(seen) - 1, ((seen - expected) ** 2 / expected).sum())

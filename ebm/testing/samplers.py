@@ -1,4 +1,4 @@
-"""Hold a sampler against the exact distribution of small models."""
+"""Check a sampler against the exact distribution of small models."""
 
 from __future__ import annotations
 
@@ -45,26 +45,23 @@ def check_sampler(
     rng = np.random.default_rng(seed)
     for model in [_small(units, rng) for units in (Spin(), Binary())] if models is None else models:
         states = _all_states(model)
-        energies, place = (
-            model.energy(states),
-            {state: i for i, state in enumerate(map(tuple, states.tolist()))},
-        )
-        for is_clamped in (False, True)[: 1 + clamping]:
+        energies = model.energy(states)
+        index = {state: i for i, state in enumerate(map(tuple, states.tolist()))}
+        for is_clamped in (False, True) if clamping else (False,):
             clamp = np.full(model.n_units, np.nan)
-            clamp[:is_clamped] = states[energies.argmin(), 0]
-            where = f"{sampler!r} on {model!r}" + " with a unit clamped" * is_clamped
-            runs = [_run(sampler, model, clamp, 8, 3, seed, device) for _ in range(2)]
-            require(
-                np.array_equal(runs[0], runs[1]),
-                f"One seed gave two results for {where}. Draw from chains.rng",
-            )
+            where = f"{sampler!r} on {model!r}"
+            if is_clamped:
+                clamp[0] = states[energies.argmin(), 0]
+                where += " with a unit clamped"
+            once, again = (_run(sampler, model, clamp, 8, 3, seed, device) for _ in range(2))
+            require((once == again).all(), f"One seed gave two results for {where}. Draw from chains.rng")
             draws = _run(sampler, model, clamp, n_chains, n_sweeps, seed, device)
-            found = np.array([place[state] for state in map(tuple, draws.tolist())])
+            found = np.array([index[state] for state in map(tuple, draws.tolist())])
             agrees = ~(np.abs(states - clamp) > 0).any(axis=1)
             for first, beta in enumerate(BETAS):
                 require_counts(
                     np.bincount(found[first :: len(BETAS)], minlength=len(states)),
-                    agrees * np.exp(-beta * (energies - energies.min())),
+                    np.where(agrees, np.exp(-beta * (energies - energies.min())), 0),
                     f"The states of {where} do not follow it after {n_sweeps} sweeps at beta = {beta}",
                 )
 
@@ -80,9 +77,7 @@ def _all_states(model: Model) -> Array:
     by_group = [group.units.values or () for group in model.groups.values()]
     values = [by_group[number] for number in model.group_of]
     if not 0 < math.prod(map(len, values)) <= MAX_STATES:
-        raise ValueError(
-            f"check_sampler needs discrete models of {MAX_STATES:,} states at most, not {model!r}"
-        )
+        raise ValueError(f"check_sampler needs discrete models of {MAX_STATES:,} states at most: {model!r}")
     return np.array(list(itertools.product(*values)))
 
 

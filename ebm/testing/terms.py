@@ -1,8 +1,6 @@
-"""Hold a term's `parts`, `energy` and `gradient` against each other."""
+"""Check a term's `parts`, `energy` and `gradient` against each other."""
 
 from __future__ import annotations
-
-from typing import Any
 
 import numpy as np
 
@@ -27,20 +25,22 @@ def check_term(model: Model, term: Term, *, spread: float = 0.3, seed: int = 0) 
     >>> v = model.add_units("v", 2)
     >>> check_term(model, model.add_factor(lambda x, w: np.sin(w[0]) * x[0] * x[1], [tuple(v)], [0.5]))
     """
-    require(any(own is term for own in model.terms), f"{term!r} is not in the model; add it with add_term")
-    rng, position = np.random.default_rng(seed), [own is term for own in model.terms].index(True)
-    term = model.copy().terms[position]
-    x, centre, structure = _random_features(model, rng), term.parameters.copy(), _structure(term)
+    positions = [position for position, own in enumerate(model.terms) if own is term]
+    require(positions, f"{term!r} is not in the model; add it with add_term")
+    term = model.copy().terms[positions[0]]
+    rng = np.random.default_rng(seed)
+    x = _random_features(model, rng)
+    centre = term.parameters.copy()
+    structure = _structure(term)
     energies = []
-    for trial in range(N_TRIALS + 1):
-        parameters = centre + (trial > 0) * spread * _direction(term, rng)
+    for distance in [0] + [spread] * N_TRIALS:
+        parameters = centre + distance * _direction(term, rng)
         term.parameters = parameters
         require(_structure(term) == structure, f"The parts of {term!r} change structure with its parameters")
         energies.append(sum((part.energy(x) for part in term.parts()), np.zeros(len(x))))
-        require(
-            np.shape(own := term.energy(x)) == (len(x),) and np.allclose(own, energies[-1]),
-            f"The energy of {term!r} is not the sum of its parts, which are what samplers use",
-        )
+        energy = term.energy(x)
+        is_sum = np.shape(energy) == (len(x),) and np.allclose(energy, energies[-1])
+        require(is_sum, f"The energy of {term!r} is not the sum of its parts, which are what samplers use")
         _check_gradient(term, x[np.isfinite(energies[-1])], rng)
         require(np.array_equal(term.parameters, parameters), f"{term!r} changes its own parameters")
     require(
@@ -58,8 +58,8 @@ def _random_features(model: Model, rng: np.random.Generator) -> Array:
     return model.features(states)
 
 
-def _structure(term: Term) -> list[Any]:
-    def outline(part: Term) -> Any:
+def _structure(term: Term) -> list[object]:
+    def outline(part: Term) -> object:
         if isinstance(part, Couplings):
             return part.first.tolist(), part.second.tolist()
         return part.columns.tolist() if isinstance(part, Factor) else None
@@ -77,12 +77,12 @@ def _is_symmetric(term: Term) -> bool:
 
 
 def _check_gradient(term: Term, x: Array, rng: np.random.Generator) -> None:
-    weights, centre, direction = rng.normal(size=len(x)), term.parameters.copy(), _direction(term, rng)
+    weights = rng.normal(size=len(x))
+    centre = term.parameters.copy()
+    direction = _direction(term, rng)
     gradient = term.gradient(x, weights)
-    require(
-        np.shape(gradient) == centre.shape,
-        f"The gradient of {term!r} has shape {np.shape(gradient)}, but its parameters {centre.shape}",
-    )
+    shape = np.shape(gradient)
+    require(shape == centre.shape, f"The gradient of {term!r} has shape {shape}, not {centre.shape}")
     require(np.array_equal(term.parameters, centre), f"The gradient of {term!r} changes its parameters")
     sides = []
     for sign in (1, -1):
@@ -90,7 +90,8 @@ def _check_gradient(term: Term, x: Array, rng: np.random.Generator) -> None:
         sides.append(weights @ term.energy(x))
     term.parameters = centre
     measured = (sides[0] - sides[1]) / (2 * STEP)
-    claimed = np.sum(gradient * direction) / (1 + _is_symmetric(term))
+    # A symmetric matrix holds each weight twice.
+    claimed = np.sum(gradient * direction) / (2 if _is_symmetric(term) else 1)
     require(
         np.isclose(claimed, measured, rtol=1e-4, atol=1e-6 * (1 + abs(sides[0]))),
         f"The gradient of {term!r} gives a slope of {claimed:.6g} where its energy has {measured:.6g}",

@@ -1,4 +1,4 @@
-"""Hold a unit type's `draw`, `energy`, `log_normaliser` and `mean` against each other."""
+"""Check a unit type's `draw`, `energy`, `log_normaliser` and `mean` against each other."""
 
 from __future__ import annotations
 

@@ -125,3 +125,9 @@ def test_spectra_are_alike_in_any_wav_format(dtype, peak, rate, tmp_path):
 def test_mistakes_are_named(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+def test_a_misspelt_option_is_refused_even_where_nothing_is_sampled():
+    memory = AssociativeMemory().fit([[1, 1, 0], [0, 0, 1]], seed=0)
+    with pytest.raises(TypeError, match="not sead"):
+        memory.complete([1, 1, 0], sead=0)

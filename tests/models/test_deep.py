@@ -176,7 +176,7 @@ def test_the_bound_of_one_rbm_is_tight():
 def test_a_sampled_bound_agrees_with_the_listed_one(monkeypatch):
     dbn, rows = random_dbn([3, 5, 4, 2], 1), bits(3)
     listed = ebm.log_likelihood(dbn, rows)
-    monkeypatch.setattr("ebm.models.deep.bound.MOST_LISTED", 0)
+    monkeypatch.setattr("ebm.models.deep.bound.MOST_ENUMERATED", 0)
     sampled = ebm.log_likelihood(dbn, rows, seed=0)
     assert 0 < sampled.stderr < 0.1
     assert abs(sampled.value - listed.value) < stats.norm.isf(oracle.FALSE_ALARM / 2) * sampled.stderr

@@ -47,9 +47,9 @@ def check_gradient(sizes, activations, n_rows, seed, device, dropout=0.0):
     passes = BackPropagation(layers, n_rows, open_device(device, 1), ebm.SGD(), **noise)
     passes.learn(x, y, np.ones(1), rng)
     kept = (
-        passes._fetched(values, n_rows, size) != 0 for values, size in zip(passes.values, sizes, strict=True)
+        passes._download(values, n_rows, size) != 0 for values, size in zip(passes.values, sizes, strict=True)
     )
-    masks = [mask / keep for mask, keep in zip(kept, passes.keeps, strict=True)]
+    masks = [mask / keep for mask, keep in zip(kept, passes.keep_rates, strict=True)]
     for layer, moved in zip(layers, passes.layers(), strict=True):
         for array, after, decay in ((layer.weights, moved.weights, 0.1), (layer.bias, moved.bias, 0)):
             before, direction, ends = array.copy(), rng.normal(size=array.shape), []
@@ -189,7 +189,7 @@ X, Y = np.eye(4), np.array([0, 1, 2, 0])
         (lambda net: ebm.fine_tune(net, X * 255, Y), "0-255 pixels"),
         (lambda net: ebm.fine_tune(net, X * np.nan, Y), "missing values"),
         (lambda net: ebm.fine_tune(net, X, Y, dropout=1), "dropout must be below 1"),
-        (lambda net: ebm.fine_tune(net, X, Y, patience=2), "needs validation"),
+        (lambda net: ebm.fine_tune(net, X, Y, patience=2), "need validation"),
         (lambda net: ebm.fine_tune(net, X, Y, validation=X), "tuple"),
         (lambda net: ebm.fine_tune(net, X, Y, validation=(X[:, :3], Y)), "In the validation data"),
         (lambda net: net.decode(X), "no autoencoder"),

@@ -103,7 +103,7 @@ def test_the_steps_of_an_update_grow_for_all_but_the_rbm(result):
 
 
 def test_parity_needs_hidden_units():
-    lab, data = experiments.Laboratory(4000, 0, 1, "cpu"), datasets.parity()
+    lab, data = experiments.Experiment(4000, 0, 1, "cpu"), datasets.parity()
     runs = {name: lab.train(make(3, data.n_hidden), data) for name, make in experiments.MACHINES.items()}
     assert runs["Visible-only BM"].kl.min() >= np.log(2)
     assert max(runs["Full BM"].kl[-1], runs["RBM"].kl[-1]) < 0.35

@@ -5,7 +5,6 @@ from __future__ import annotations
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
 
 from ebm.io.atomic import FilePath
 from ebm.io.saving import container
@@ -24,10 +23,11 @@ class Checkpoint:
     """
 
     def __init__(self, path: FilePath, every: int | None = None) -> None:
-        self.path, self.every = Path(path), None if every is None else whole_number("every", every)
+        self.path = Path(path)
+        self.every = None if every is None else whole_number("every", every)
         self._written = time.monotonic()
 
-    def read(self, model: Trainable) -> dict[str, Any] | None:
+    def read(self, model: Trainable) -> container.Record | None:
         # What would fail at the first write should fail before any work is done.
         tempfile.TemporaryFile(dir=self.path.parent).close()
         encode_any(model)
@@ -45,7 +45,7 @@ class Checkpoint:
     def is_due(self, epoch: int) -> bool:
         return epoch % self.every == 0 if self.every else time.monotonic() > self._written + DEFAULT_SECONDS
 
-    def write(self, model: Trainable, run: dict[str, Any]) -> None:
+    def write(self, model: Trainable, run: container.Record) -> None:
         parameters = model.parameter_arrays
         container.write(self.path, {"model": encode_any(model), "run": run | {"parameters": parameters}})
         self._written = time.monotonic()

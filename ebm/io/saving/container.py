@@ -8,27 +8,20 @@ from __future__ import annotations
 
 import io
 import json
-import tokenize
 import zipfile
-import zlib
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ebm.io.atomic import FilePath, atomic_write
+from ebm.io.text import PARSE_ERRORS
 from ebm.runtime.checks import Array
 
 FORMAT = 1
 HEADER = "ebm.json"
 
 Record: TypeAlias = dict[str, Any]
-
-DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
-    *(KeyError, TypeError, ValueError, OverflowError, MemoryError, SyntaxError, tokenize.TokenError),
-)
-"""What the zip, JSON and .npy readers raise on bytes that they cannot make sense of."""
 
 
 def write(path: FilePath, sections: Record) -> None:
@@ -62,7 +55,7 @@ def read(path: FilePath) -> Record:
                     sections = json.loads(header, object_hook=lambda record: _resolve(archive, record))
                     del sections["format"]
                     return sections
-        except DAMAGE as error:
+        except PARSE_ERRORS as error:
             raise ValueError(f"{path} is damaged, or is not a file that ebm saved: {error}") from None
     raise ValueError(
         f"{path} has format {version!r}, but this version of ebm reads format {FORMAT}; "

@@ -35,7 +35,8 @@ class Catalogue:
     def add(self, kind: str, name: str, identity: Hashable, *, required: bool = True) -> str:
         """The name to supply an object under. Different objects of one name get "#2", "#3" and so on."""
         if (name, identity) not in self._names:
-            free, number = name, 1
+            free = name
+            number = 1
             while free in self.entries:
                 number += 1
                 free = f"{name}#{number}"
@@ -88,6 +89,4 @@ def _traits(part: Term) -> list[ArrayLike]:
 def require_same(name: str, found: Array, saved: Array) -> None:
     # The tolerance allows for another machine's exp and log.
     if found.shape != saved.shape or not np.allclose(found, saved, rtol=1e-9, atol=1e-12, equal_nan=True):
-        raise ValueError(
-            f"functions[{name!r}] gives other energies than the one that the model was saved with"
-        )
+        raise ValueError(f"functions[{name!r}] gives other energies than the one that was saved")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -45,11 +45,12 @@ def decode_model(record: Record, supplied: Mapping[str, Any]) -> Model:
 
 class _Decoder:
     def __init__(self, model: Model, supplied: Mapping[str, Any]) -> None:
-        self.model, self.supplied = model, supplied
+        self.model = model
+        self.supplied = supplied
         self.groups: dict[int, Group] = {}
 
     @functools.cached_property
-    def labels(self) -> list[Any]:
+    def labels(self) -> list[Hashable]:
         return self.model.labels
 
     def declare(self, records: list[Record]) -> None:
@@ -62,8 +63,10 @@ class _Decoder:
         self.groups = dict(enumerate(self.model.declare(declarations)))
 
     def declaration(self, record: Record, n_units: int) -> Declaration:
-        name, labels = decode_label(record["name"]), decode_labels(record["labels"])
-        units, positions = self.units(record["units"]), _indices(record["indices"], n_units)
+        name = decode_label(record["name"])
+        labels = decode_labels(record["labels"])
+        units = self.units(record["units"])
+        positions = _indices(record["indices"], n_units)
         size = positions.size if labels is None else len(labels)
         if not size or positions.shape != (size,) or record["bias"].size != size * units.width:
             raise ValueError(f"the units, labels and biases of group {name!r} differ in number")
@@ -122,7 +125,7 @@ class _Decoder:
                 return model.add_term(term)
         raise ValueError(f"this version of ebm knows no term {record['kind']!r}")
 
-    def scopes(self, record: Record) -> list[list[Any]]:
+    def scopes(self, record: Record) -> list[list[Hashable]]:
         members = _indices(record["scopes"], self.model.n_units).tolist()
         return [[self.labels[unit] for unit in scope] for scope in members]
 

@@ -19,12 +19,7 @@ from ebm.models.deep import DBM
 from ebm.models.machines import RBM, BoltzmannMachine
 from ebm.runtime.checks import Array
 
-CLASSES: dict[str, type[Model]] = {
-    "Model": Model,
-    "RBM": RBM,
-    "BoltzmannMachine": BoltzmannMachine,
-    "DBM": DBM,
-}
+CLASSES: dict[str, type[Model]] = {kind.__name__: kind for kind in (Model, RBM, BoltzmannMachine, DBM)}
 
 
 def encode_model(model: Model) -> Record:
@@ -44,14 +39,12 @@ def encode_model(model: Model) -> Record:
 
 
 def require_sound(model: Model) -> None:
-    """The check that both directions make, so that whatever is saved also loads."""
+    """Saving and loading make the same check, so that whatever is saved also loads."""
     model.validate()
     listed = set(map(id, model.terms))
     own = {id(term) for group in model.groups.values() for term in group.terms}
     if len(listed) < len(model.terms) or not own <= listed:
-        raise ValueError(
-            "A model must list each of its terms once, its groups' biases and variances included"
-        )
+        raise ValueError("A model must list each of its terms once, including its biases and variances")
 
 
 def _class_name(model: Model) -> str:
@@ -68,7 +61,9 @@ class _Encoder:
     """Types are compared exactly throughout: a subclass of a built-in one is the user's code."""
 
     def __init__(self, model: Model) -> None:
-        self.model, self.groups, self.catalogue = model, list(model.groups.values()), Catalogue()
+        self.model = model
+        self.groups = list(model.groups.values())
+        self.catalogue = Catalogue()
         self.group_terms = {
             id(term): {"kind": "bias" if term is group.bias else "variance", "group": number}
             for number, group in enumerate(self.groups)
@@ -123,14 +118,9 @@ class _Encoder:
         return {"name": str(factor.name), "scopes": self.unit_of[factor.columns].astype(np.int32)}
 
     def function(self, factor: TabulatedFunction | CompiledFunction, *, required: bool) -> Record:
-        return self.factor(factor) | {
-            "kind": "function",
-            "custom": self.catalogue.add(
-                "function", str(factor.name), id(factor.function), required=required
-            ),
-            "params": factor.parameters,
-            "fingerprint": fingerprint(factor),
-        }
+        name = self.catalogue.add("function", str(factor.name), id(factor.function), required=required)
+        code = {"custom": name, "params": factor.parameters, "fingerprint": fingerprint(factor)}
+        return self.factor(factor) | {"kind": "function"} | code
 
     def group_number(self, columns: Array) -> int:
         number = int(self.model.group_of[self.unit_of[columns[0]]])

@@ -38,10 +38,8 @@ def encode_label(label: Any) -> Any:
             case "Period":
                 return {"pandas": "Period", "arguments": [str(label), label.freqstr]}
             case "Interval":
-                return {
-                    "pandas": "Interval",
-                    "arguments": encode_label((label.left, label.right, label.closed)),
-                }
+                arguments = label.left, label.right, label.closed
+                return {"pandas": "Interval", "arguments": encode_label(arguments)}
     raise ValueError(
         f"The label {label!r}, of type {kind.__name__}, cannot be saved; "
         "use strings, integers, floats other than NaN, dates, or nested tuples of them"

@@ -19,16 +19,13 @@ from ebm.networks.network import Network
 def encode_any(model: Any) -> Record:
     """The record of whatever `ebm.save` takes."""
     if isinstance(model, DBN):
-        layers, generators = model.layers, [] if model.is_tied else model.generators
-        return {
-            "class": "DBN",
-            "layers": [*map(encode_model, layers)],
-            "generators": [*map(encode_model, generators)],
-        }
+        layers = [encode_model(rbm) for rbm in model.layers]
+        generators = [] if model.is_tied else [encode_model(rbm) for rbm in model.generators]
+        return {"class": "DBN", "layers": layers, "generators": generators}
     if isinstance(model, Network):
         checked = Network(model.layers, inputs=model.inputs, code_depth=model.code_depth)
-        inputs, arrays = encode_model(checked.inputs), checked.layers
-        return {"class": "Network", "inputs": inputs, "layers": arrays, "code_depth": checked.code_depth}
+        record = {"class": "Network", "inputs": encode_model(checked.inputs)}
+        return record | {"layers": checked.layers, "code_depth": checked.code_depth}
     return encode_application(model) if isinstance(model, Application) else encode_model(model)
 
 

@@ -1,28 +1,23 @@
 """Choose a table's columns by name."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 
-class Selection(NamedTuple):
+class Selection:
     """The columns asked for (None for all), less those excluded."""
 
-    columns: list[str] | None
-    exclude: list[str]
-
-    @classmethod
-    def of(cls, columns: Iterable[str | int] | None, exclude: Iterable[str | int] | None) -> Selection:
-        return cls(None if columns is None else _names(columns), [] if exclude is None else _names(exclude))
+    def __init__(self, columns: Iterable[str | int] | None, exclude: Iterable[str | int] | None) -> None:
+        self.columns = None if columns is None else _names(columns)
+        self.exclude = [] if exclude is None else _names(exclude)
 
     def positions(self, names: Sequence[str]) -> list[int]:
         """Where the chosen columns are among `names`, in the order asked for.
 
         Case is ignored, unless it tells two names apart.
         """
-        place, folded = {name: position for position, name in enumerate(names)}, [n.casefold() for n in names]
+        place = {name: position for position, name in enumerate(names)}
+        folded = [name.casefold() for name in names]
 
         def find(name: str) -> int:
             if name in place:

@@ -16,7 +16,7 @@ from ebm.io.tables.layout import BOOLEANS, MISSING, Row, find_layout, rows
 from ebm.io.text import LineError, quote
 from ebm.runtime.checks import Array
 
-RISKY_START = r"(?=[=+\-@'\s]|$)"
+FORMULA_START = r"(?=[=+\-@'\s]|$)"
 """How a formula can start. A leading apostrophe makes spreadsheets show such a name as text."""
 THOUSANDS = r"[+-]?[1-9]\d{0,2}[,.]\d{3}"
 """1,200 or 1.200: a fraction in one country, and over a thousand in another."""
@@ -31,7 +31,7 @@ def write_delimited(file: BinaryIO, values: Array, names: Sequence[str], separat
     # The quotes mark the row as names, even where they look like numbers.
     header = io.StringIO()
     writer = csv.writer(header, delimiter=separator, quoting=csv.QUOTE_ALL, lineterminator="\n")
-    writer.writerow(re.sub(f"^{RISKY_START}", "'", name) for name in names)
+    writer.writerow(re.sub(f"^{FORMULA_START}", "'", name) for name in names)
     file.write(header.getvalue().encode())
     frame = pd.DataFrame(values)
     frame.to_csv(file, sep=separator, header=False, index=False, na_rep="NaN", lineterminator="\n")
@@ -48,11 +48,11 @@ def parse_delimited(
     sheet.require_one_decimal_mark({columns[position]: names[position] for position in chosen})
     if selection.columns is None:
         for position, column in zip(chosen, values, strict=True):
-            _require_data(names[position], column)
+            _reject_row_index(names[position], column)
     return np.column_stack(values), tuple(names[position] for position in chosen) if sheet.header else None
 
 
-def _require_data(name: str, column: Array) -> None:
+def _reject_row_index(name: str, column: Array) -> None:
     # Two rows, 0 and 1, are as likely to be data.
     counts = len(column) > 2 and column[0] < column[-1] and (column[1:] == column[:-1] + 1).all()
     if counts or name.startswith(UNNAMED):
@@ -119,7 +119,7 @@ class _Sheet:
         quoted = self.header.source.startswith('"')
         titles = [cell if quoted else cell.strip() for cell in self.header.cells]
         columns = [column for column, title in enumerate(titles) if title or filled[column]]
-        names = [re.sub(f"^'{RISKY_START}", "", titles[c] or f"{UNNAMED}{c}") for c in columns]
+        names = [re.sub(f"^'{FORMULA_START}", "", titles[c] or f"{UNNAMED}{c}") for c in columns]
         try:
             require_distinct(names)
         except ValueError as error:
@@ -134,31 +134,31 @@ class _Sheet:
         if found.dtype.kind in "biuf":
             return found.to_numpy()
         cells = found.fillna("").astype(str).str.strip()
-        gaps, cells = cells.isin(MISSING), cells.str.lower().replace(BOOLEANS)
+        gaps = cells.isin(MISSING)
+        cells = cells.str.lower().replace(BOOLEANS)
         # A comma is a decimal mark only if some cell rules out that it groups thousands.
         commas = cells[cells.str.contains(",")]
         if not (commas.str.fullmatch(THOUSANDS).all() or cells.str.contains(".", regex=False).any()):
-            cells, self.decimal_commas = cells.str.replace(",", "."), True
+            cells = cells.str.replace(",", ".")
+            self.decimal_commas = True
         numbers = pd.to_numeric(cells.mask(gaps), errors="coerce")
-        if (faulty := (numbers.isna() & ~gaps).to_numpy()).any():
-            raise self._not_a_number(int(faulty.argmax()), column, name)
+        faulty = np.flatnonzero(numbers.isna() & ~gaps)
+        if faulty.size:
+            raise LineError(
+                next(itertools.islice(self._body(), int(faulty[0]), None), self.first).line,
+                f"column {name!r} holds {quote(str(found.iloc[faulty[0]]))}, which is not a plain number; "
+                f"write numbers as 1234.5, or leave the column out with `exclude={name!r}`",
+            )
         return numbers.to_numpy(dtype=None if numbers.dtype.kind in "iu" else np.float64)
 
     def require_one_decimal_mark(self, names: dict[int, str]) -> None:
         """Beside decimal commas, 1.200 may well mean 1200."""
         for row in self._body() if self.decimal_commas else ():
             for column, name in names.items():
-                if "." in (cell := row.cells[column].strip()) and re.fullmatch(THOUSANDS, cell):
+                cell = row.cells[column].strip()
+                if "." in cell and re.fullmatch(THOUSANDS, cell):
                     raise LineError(
                         row.line,
                         f"column {name!r} holds {cell!r} in a file with decimal commas; "
                         "write numbers without thousands separators",
                     )
-
-    def _not_a_number(self, row: int, column: int, name: str) -> LineError:
-        line = next(itertools.islice(self._body(), row, None), self.first).line
-        return LineError(
-            line,
-            f"column {name!r} holds {quote(str(self.frame[column].iloc[row]))}, which is not a plain number; "
-            f"write numbers as 1234.5, or leave the column out with `exclude={name!r}`",
-        )

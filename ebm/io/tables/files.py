@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebm.io.atomic import FilePath, atomic_write
-from ebm.io.saving.container import DAMAGE
 from ebm.io.tables.columns import Selection, require_distinct
 from ebm.io.tables.delimited import parse_delimited, write_delimited
-from ebm.io.text import content_suffix, read_text, require_within_limit
+from ebm.io.text import PARSE_ERRORS, content_suffix, read_text, require_within_limit
 from ebm.runtime.checks import Array, numeric
 
 NAMES = "names"
@@ -44,7 +43,8 @@ def read_table(
     `key` picks an array of an .npz file. `columns` and `exclude` take names or, where the file
     has none, positions from 0. `header` says whether text starts with names, if that is unclear.
     """
-    suffix, selection = content_suffix(path), Selection.of(columns, exclude)
+    suffix = content_suffix(path)
+    selection = Selection(columns, exclude)
     if key is not None and suffix != ".npz":
         raise ValueError(f"`key` picks an array of an .npz file, which {path} is not")
     content = _load(path, key) if suffix in (".npy", ".npz") else read_text(path)
@@ -61,13 +61,13 @@ def write_table(path: FilePath, values: ArrayLike, labels: Iterable[Hashable]) -
 
     Each column is named ``str(label)``, except in an .npy file, which holds no names.
     """
-    suffix, table, names = Path(path).suffix.lower(), numeric("values", values), list(map(str, labels))
+    suffix = Path(path).suffix.lower()
+    table = numeric("values", values)
+    names = list(map(str, labels))
     if suffix not in WRITABLE:
         raise ValueError(f"Cannot write a table to {path}: its name must end in one of {', '.join(WRITABLE)}")
     if table.ndim != 2 or table.shape[1] != len(names):
-        raise ValueError(
-            f"values must have a column for each of {len(names)} labels, not shape {table.shape}"
-        )
+        raise ValueError(f"values must have a column for each of {len(names)} labels, not {table.shape}")
     if suffix != ".npy":
         require_distinct(names)
     with atomic_write(path) as file:
@@ -82,10 +82,10 @@ def write_table(path: FilePath, values: ArrayLike, labels: Iterable[Hashable]) -
 def _load(path: FilePath, key: str | None) -> tuple[Array, Array]:
     """The chosen array of a NumPy file, and the names stored beside it, if any."""
 
-    def unpack(read: Any, *arguments: Any) -> Any:
+    def unpack(read: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return read(*arguments)
-        except DAMAGE as error:
+        except PARSE_ERRORS as error:
             raise ValueError(f"{path} is damaged, or is not a NumPy file of plain numbers: {error}") from None
 
     with Path(path).open("rb") as file:

@@ -23,25 +23,26 @@ class Row(NamedTuple):
     source: str
 
 
-class Layout(NamedTuple):
+class TextLayout(NamedTuple):
     separator: str
     header: Row | None
     first: Row
     """The first row of values."""
 
 
-def find_layout(text: str, has_header: bool | None) -> Layout:
+def find_layout(text: str, has_header: bool | None) -> TextLayout:
     separator = _separator(text)
     sample = _without_title(list(itertools.islice(rows(text, separator), SAMPLE_ROWS)))
     if has_header is None:
         has_header = bool(sample) and _starts_with_header(sample)
-    if len(sample) <= has_header:
+    header = sample.pop(0) if has_header and sample else None
+    if not sample:
         raise LineError(text.rstrip().count("\n") + 1, "the file ends before any row of values")
-    return Layout(separator, sample[0], sample[1]) if has_header else Layout(separator, None, sample[0])
+    return TextLayout(separator, header, sample[0])
 
 
 def rows(text: str, separator: str) -> Iterator[Row]:
-    """Every row that is not empty. This is for a look at the top, and to locate faults."""
+    """Every row that is not empty. It is slow, so it serves only for the first rows and to locate errors."""
     consumed: list[str] = []
 
     def lines() -> Iterator[str]:
@@ -56,9 +57,8 @@ def rows(text: str, separator: str) -> Iterator[Row]:
                 yield Row(reader.line_num - len(consumed) + 1, cells, "".join(consumed).strip())
             consumed.clear()
     except csv.Error as error:
-        raise LineError(
-            reader.line_num - len(consumed) + 1, f"this row's quotes or size are off: {error}"
-        ) from None
+        line = reader.line_num - len(consumed) + 1
+        raise LineError(line, f"this row's quotes or size are off: {error}") from None
 
 
 def is_text(cell: str) -> bool:
@@ -99,7 +99,7 @@ def _starts_with_header(sample: list[Row]) -> bool:
     if all(map(is_text, filled)):
         return True
     if any(is_text(name) and not is_text(cell) for name, cell in zip(top.cells, below.cells, strict=False)):
-        # Text beside numbers may as well be a row of values with a slip in it.
+        # Text beside numbers may as well be a row of values with a typing error.
         if any(re.search(r"\d", cell) for cell in filled if not is_text(cell)):
             raise _unclear(top)
         return True

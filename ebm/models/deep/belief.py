@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -35,7 +35,8 @@ from ebm.models.deep.generation import generate
 from ebm.models.deep.joint import joint_model
 from ebm.models.deep.wake_sleep import UpDownTrainer
 from ebm.models.machines import BINARY, RBM
-from ebm.networks.network import Layer, Network, complete_rows, real_columns
+from ebm.networks.network import Network, complete_rows, real_columns
+from ebm.networks.passes import Layer
 from ebm.runtime.checks import Array, whole_number
 
 
@@ -81,12 +82,12 @@ class DBN(Stack):
         pairs = zip(itertools.pairwise(sizes), itertools.pairwise(units), strict=True)
         self.layers = [RBM(*counts, *kinds) for counts, kinds in pairs]
         self.generators = self.layers[:-1]
-        top, hidden = self.top, self.top.groups["h"]
+        hidden = self.top.groups["h"]
         if hidden.variance is not None:
             # The weights already set a hidden unit's scale.
             hidden.variance.frozen = True
         if n_labels is not None:
-            top.connect(top.add_units(LABEL, [LABEL], Categorical(n_labels)), hidden)
+            self.top.connect(self.top.add_units(LABEL, [LABEL], Categorical(n_labels)), hidden)
 
     @property
     def top(self) -> RBM:
@@ -149,8 +150,9 @@ class DBN(Stack):
             validation = None if validation is None else features.as_table(self.top, validation)
 
         def inputs(number: int) -> tuple[Any, Any]:
-            place = features.place_of(settings[number])
-            rows, held_out = (features.lifted(self.layers[:number], x, **place) for x in (data, validation))
+            hardware = features.device_options(settings[number])
+            rows = features.inputs_above(self.layers[:number], data, **hardware)
+            held_out = features.inputs_above(self.layers[:number], validation, **hardware)
             if number and held_out is not None:
                 # A likelihood is of states, and not of their means.
                 held_out = np.random.default_rng(number).random(held_out.shape, np.float32) < held_out
@@ -171,7 +173,8 @@ class DBN(Stack):
     def _unlabelled_rows(self, data: Any) -> Any:
         """The data of a lone RBM, as a table that its labels can join."""
         if is_frame(data):
-            remember_columns(inputs := unrolling.inputs_of(self.top), data)
+            inputs = unrolling.inputs_of(self.top)
+            remember_columns(inputs, data)
             self.top.data_columns = inputs.data_columns
         return features.as_table(self.top, data)
 
@@ -198,7 +201,7 @@ class DBN(Stack):
         """The top RBM's ``p(label | features)`` for each row of `data`: (n_rows, n_labels)."""
         features.require_label_unit(self.top)
         table = features.as_table(self.layers[0], data)
-        x = features.lifted(self.layers[:-1], table, n_threads=n_threads, device=device)
+        x = features.inputs_above(self.layers[:-1], table, n_threads=n_threads, device=device)
         return features.label_probabilities(self.top, x, n_threads=n_threads, device=device)
 
     def sample(self, n_samples: int = 1000, **options: Any) -> Samples:
@@ -249,7 +252,7 @@ class DBN(Stack):
         validation: Any = None,
         validate_every: int | None = None,
         patience: int | None = None,
-        callback: Callable[[Epoch], Any] | None = None,
+        callback: Callable[[Epoch], object] | None = None,
         checkpoint: Store | None = None,
         seed: int | None = None,
         n_threads: int | None = None,
@@ -266,7 +269,7 @@ class DBN(Stack):
         if not self.generators or is_untrained(self.top):
             raise ValueError("up_down fine-tunes a DBN of two or more hidden layers that ebm.fit has trained")
         settings = Settings(sampler, batch_size, default_optimizer(sampler))
-        place: dict[str, Any] = {"n_threads": n_threads, "device": device}
+        hardware: dict[str, Any] = {"n_threads": n_threads, "device": device}
         # This DBN stays tied until the set-up has succeeded.
         untied = copy.copy(self)
         untied.generators = [rbm.copy() for rbm in self.generators]
@@ -283,31 +286,31 @@ class DBN(Stack):
                 checkpoint=checkpoint,
                 seed=seed,
             )
-            trainer = UpDownTrainer(
-                self.layers, untied.generators, data, labels, settings, loop.seed, **place
-            )
+            down = untied.generators
+            trainer = UpDownTrainer(self.layers, down, data, labels, settings, loop.seed, **hardware)
             validator = None
             if validation is not None:
                 ends = self.layers[0], self.top
-                validator = likelihood_validator(untied, validation, ends, seed=loop.seed, **place)
+                validator = likelihood_validator(untied, validation, ends, seed=loop.seed, **hardware)
             loop.start(trainer, validator)
         self.generators = untied.generators
         return loop.run(progress)
 
     def classifier(self, n_classes: int) -> Network:
         """A copy of the pass up, under a blank softmax layer. `ebm.fine_tune` trains it."""
-        shape = self.sizes[-1], whole_number("n_classes", n_classes, least=2)
-        return self._network([Layer(np.zeros(shape), np.zeros(shape[1]), "softmax")])
+        return self._with_output_layer(whole_number("n_classes", n_classes, least=2), "softmax")
 
     def regressor(self, n_outputs: int = 1) -> Network:
         """A copy of the pass up, under a blank linear layer. `ebm.fine_tune` trains it."""
-        shape = self.sizes[-1], whole_number("n_outputs", n_outputs)
-        return self._network([Layer(np.zeros(shape), np.zeros(shape[1]), "linear")])
+        return self._with_output_layer(whole_number("n_outputs", n_outputs), "linear")
 
     def autoencoder(self) -> Network:
         """A copy of the pass up and then of the pass down. Gaussian top units give it a linear code."""
         decoder = [unrolling.downward(rbm) for rbm in (self.top, *reversed(self.generators))]
         return self._network(decoder, code_depth=len(self.layers))
+
+    def _with_output_layer(self, width: int, activation: Literal["softmax", "linear"]) -> Network:
+        return self._network([Layer(np.zeros((self.sizes[-1], width)), np.zeros(width), activation)])
 
     def _network(self, head: list[Layer], code_depth: int | None = None) -> Network:
         layers = [*map(unrolling.upward, self.layers), *head]

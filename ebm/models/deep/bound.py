@@ -21,14 +21,14 @@ from ebm.inference.likelihood import MAX_EXAMPLES, log_likelihood
 from ebm.kernels.backends import open_device
 from ebm.models.deep import features
 from ebm.models.deep.generation import downward_fields, require_plain
-from ebm.models.deep.joint import MOST_LISTED, all_states
+from ebm.models.deep.joint import MOST_ENUMERATED, all_states
 from ebm.models.deep.unrolling import inputs_of
 from ebm.models.machines import RBM
 from ebm.runtime.checks import Array
 from ebm.runtime.seeds import resolve_seed, stream
 
 DRAWS = 201
-"""Names their random stream."""
+"""The number of the random stream that draws the parents."""
 ALL_DRAWS, FEWEST_DRAWS, MOST_DRAWS = 20_000, 4, 256
 """Noise averages out over rows, so many rows need few draws each."""
 
@@ -42,16 +42,17 @@ class LowerBound(Estimate):
 
     def __str__(self) -> str:
         text = f"{self.value:.3f} +- {self.stderr:.3f}, a variational lower bound; log Z by {self.method}"
-        return text + ", NOT converged" * (self.converged is False)
+        return f"{text}, NOT converged" if self.converged is False else text
 
 
 def lower_bound(layers: list[RBM], generators: list[RBM], data: Any, options: dict[str, Any]) -> LowerBound:
     """`options` are those of `ebm.log_partition`."""
     require_plain(options, may_clamp=False)
-    rows, seed = as_data(inputs_of(layers[0]), data), resolve_seed(options.pop("seed", None))
-    bound = _Bound(layers, generators, len(rows), seed, features.place_of(options))
-    width = max(bound.n_draws * max(rbm.n_units for rbm in layers), 1 << MOST_LISTED)
-    by_row, variances = np.hstack([bound.without_z(rows[some]) for some in row_chunks(len(rows), width)])
+    rows = as_data(inputs_of(layers[0]), data)
+    seed = resolve_seed(options.pop("seed", None))
+    bound = _Bound(layers, generators, len(rows), seed, features.device_options(options))
+    width = max(bound.n_draws * max(rbm.n_units for rbm in layers), 1 << MOST_ENUMERATED)
+    by_row, variances = np.hstack([bound.unnormalised(rows[some]) for some in row_chunks(len(rows), width)])
     # The top RBM's likelihood of the rows' own codes has the same log Z, and looks for modes from them.
     codes = bound.codes(rows[:: 1 + len(rows) // MAX_EXAMPLES])
     unknown = np.full((len(codes), np.count_nonzero(~layers[-1].hidden) - codes.shape[1]), np.nan)
@@ -59,23 +60,20 @@ def lower_bound(layers: list[RBM], generators: list[RBM], data: Any, options: di
     by_row -= bound.top_score(codes).mean() - top.value
     if layers[0].groups["v"].units.values:
         by_row = np.minimum(by_row, 0)
-    return LowerBound(
-        float(by_row.mean()),
-        math.hypot(top.stderr, math.sqrt(variances.sum()) / len(rows)),
-        top.method,
-        top.ess,
-        None if top.reverse is None else float(by_row.mean() + top.reverse - top.value),
-        top.converged,
-        by_row,
-    )
+    value = float(by_row.mean())
+    stderr = math.hypot(top.stderr, math.sqrt(variances.sum()) / len(rows))
+    reverse = None if top.reverse is None else float(value + top.reverse - top.value)
+    return LowerBound(value, stderr, top.method, top.ess, reverse, top.converged, by_row)
 
 
 class _Bound:
     def __init__(
-        self, layers: list[RBM], generators: list[RBM], n_rows: int, seed: int, place: dict[str, Any]
+        self, layers: list[RBM], generators: list[RBM], n_rows: int, seed: int, hardware: dict[str, Any]
     ) -> None:
-        self.layers, self.generators, self.place = layers, generators, place
-        device = open_device(place.get("device", "cpu"), place.get("n_threads"))
+        self.layers = layers
+        self.generators = generators
+        self.hardware = hardware
+        device = open_device(hardware.get("device", "cpu"), hardware.get("n_threads"))
         self.projections = [downward_fields(rbm, device) for rbm in generators]
         self.n_draws = int(np.clip(ALL_DRAWS // n_rows, FEWEST_DRAWS, MOST_DRAWS))
         self.rng = np.random.default_rng(stream(seed, DRAWS))
@@ -84,15 +82,16 @@ class _Bound:
         """The most probable inputs of the top RBM."""
         if not self.generators:
             return rows.astype(np.float64)
-        return features.upward(self.layers[:-1], rows, **self.place).round().astype(np.float64)
+        return features.upward(self.layers[:-1], rows, **self.hardware).round().astype(np.float64)
 
-    def without_z(self, rows: Array) -> Array:
+    def unnormalised(self, rows: Array) -> Array:
         """For each row, the bound plus log Z, and the variance of that estimate."""
-        result, children = np.zeros((2, len(rows))), rows.astype(np.float64)
+        result = np.zeros((2, len(rows)))
+        children = rows.astype(np.float64)
         if not self.generators:
             result[0] = self.top_score(children)
         for number, rbm in enumerate(self.generators):
-            parents = features.upward([self.layers[number]], children, **self.place).astype(np.float64)
+            parents = features.upward([self.layers[number]], children, **self.hardware).astype(np.float64)
             result[0] += (entr(parents) + entr(1 - parents)).sum(axis=1)
             result[0] -= rbm.groups["v"].units.energy(children).sum(axis=1)
             result += self._average(number, children, parents)
@@ -102,7 +101,7 @@ class _Bound:
     def _average(self, number: int, children: Array, parents: Array) -> Array:
         """The mean over a directed layer's parents of what depends on them, and its variance."""
         n_rows, n_units = parents.shape
-        if n_units <= MOST_LISTED:
+        if n_units <= MOST_ENUMERATED:
             chances = np.ones((n_rows, 1))
             for on in parents.T:
                 chances = (chances[:, :, None] * np.column_stack([1 - on, on])[:, None]).reshape(n_rows, -1)
@@ -118,10 +117,12 @@ class _Bound:
         """For some states of the parents: the children's fields, and the part of log p without children."""
         fields = self.projections[number].fields(parents)
         rest = -self.generators[number].groups["v"].units.log_normaliser(fields).sum(axis=1)
-        return fields, rest + self.top_score(parents) if number == len(self.generators) - 1 else rest
+        if number == len(self.generators) - 1:
+            rest = rest + self.top_score(parents)
+        return fields, rest
 
     def top_score(self, x: Array) -> Array:
         top = self.layers[-1]
         if features.LABEL in top.groups:
-            return logsumexp(features.label_scores(top, x, **self.place), axis=1)
-        return -free_energy(top, x, progress=False, **self.place)
+            return logsumexp(features.label_scores(top, x, **self.hardware), axis=1)
+        return -free_energy(top, x, progress=False, **self.hardware)

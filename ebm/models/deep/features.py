@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -25,52 +25,47 @@ CHUNK_ENTRIES = 1 << 23
 """Rows pass through all layers in chunks of about this many values, so that no layer is held whole."""
 
 
-def place_of(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a verb's options that say where it runs."""
+def device_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `options` that say where to compute."""
     return {name: options[name] for name in ("n_threads", "device") if name in options}
 
 
 def as_table(rbm: RBM, data: Any) -> Any:
     """`data` as something whose rows can be sliced, without a copy where it already is."""
-    if is_frame(data := stack_rows(data)):
+    data = stack_rows(data)
+    if is_frame(data):
         return as_data(inputs_of(rbm), data, probabilities=True)
     table = sp.csr_array(data) if sp.issparse(data) else numeric("data", data)
     if table.ndim != 2 or not table.shape[0]:
-        as_data(rbm, table)
+        as_data(rbm, table)  # This raises the usual error for a wrong shape.
     return table
 
 
-def chunks(layers: list[RBM], n_rows: int) -> Iterator[slice]:
-    size = max(1, CHUNK_ENTRIES // max(layer.n_features for layer in layers))
-    return (slice(first, first + size) for first in range(0, n_rows, size))
-
-
-def upward(layers: list[RBM], data: Any, progress: bool | None = False, **place: Any) -> Array:
+def upward(layers: list[RBM], data: Any, progress: bool | None = False, **hardware: Any) -> Array:
     """The float32 means of the last layer's hidden units, each layer being fed the means below it."""
     table = as_table(layers[0], data)
     features = np.empty((table.shape[0], len(layers[-1].groups["h"])), np.float32)
+    step = max(1, CHUNK_ENTRIES // max(layer.n_features for layer in layers))
     with progress_bar("Transforming", progress) as report:
-        for rows in chunks(layers, len(features)):
-            x = table[rows]
+        for first in range(0, len(features), step):
+            x = table[first : first + step]
             try:
                 for layer in layers:
-                    x = _hidden_means(layer, x, place)
+                    x = _hidden_means(layer, x, hardware)
             except ValueError as error:
-                raise ValueError(
-                    f"{error} (counting from row {rows.start:,})" if rows.start else error
-                ) from None
-            features[rows] = x
-            report(rows.stop / len(features))
+                raise ValueError(f"{error} (counting from row {first:,})" if first else error) from None
+            features[first : first + step] = x
+            report((first + step) / len(features))
     return features
 
 
-def lifted(layers: list[RBM], data: Any, **place: Any) -> Any:
+def inputs_above(layers: list[RBM], data: Any, **hardware: Any) -> Any:
     """What the RBM above `layers` is trained on. A stream stays one."""
     if not layers or data is None:
         return data
     if is_stream(data):
-        return lambda: (upward(layers, piece, **place) for piece in (data() if callable(data) else data))
-    return upward(layers, data, **place)
+        return lambda: (upward(layers, piece, **hardware) for piece in (data() if callable(data) else data))
+    return upward(layers, data, **hardware)
 
 
 def require_label_unit(top: RBM) -> None:
@@ -88,7 +83,8 @@ def checked_labels(top: RBM, labels: Any, data: Any) -> Array | None:
     if is_stream(data):
         raise ValueError("labels need the data as one table, and not as a stream")
     values = numeric("labels", rows_like(labels, data))
-    n_rows, count = np.shape(data)[0], top.groups[LABEL].units.width
+    n_rows = np.shape(data)[0]
+    count = top.groups[LABEL].units.width
     if values.shape != (n_rows,):
         raise ValueError(f"labels must have an entry for each of {n_rows:,} rows, not shape {values.shape}")
     if (wrong := values[~(np.isin(values, range(count)) | np.isnan(values))]).size:
@@ -102,22 +98,24 @@ def with_labels(x: Any, labels: Any) -> Array:
     return np.column_stack([x, np.broadcast_to(np.asarray(labels, np.float32), len(x))])
 
 
-def label_scores(top: RBM, x: Any, **place: Any) -> Array:
+def label_scores(top: RBM, x: Any, **hardware: Any) -> Array:
     """``log p(x, label) + log Z`` of a top RBM: (n_rows, n_labels)."""
     classes = range(top.groups[LABEL].units.width)
-    energies = [free_energy(top, with_labels(x, label), progress=False, **place) for label in classes]
+    energies = [free_energy(top, with_labels(x, label), progress=False, **hardware) for label in classes]
     return -np.column_stack(energies)
 
 
-def label_probabilities(top: RBM, x: Any, **place: Any) -> Array:
+def label_probabilities(top: RBM, x: Any, **hardware: Any) -> Array:
     if shift := shift_to_mode(top):
-        top, x = cast(RBM, shift.model), (x.toarray() if sp.issparse(x) else x) - shift.visible_origin[:-1]
-    return softmax(label_scores(top, x, **place), axis=1)
+        top = cast(RBM, shift.model)
+        x = (x.toarray() if sp.issparse(x) else x) - shift.visible_origin[:-1]
+    return softmax(label_scores(top, x, **hardware), axis=1)
 
 
-def _hidden_means(layer: RBM, x: Any, place: dict[str, Any]) -> Array:
+def _hidden_means(layer: RBM, x: Any, hardware: dict[str, Any]) -> Array:
     if LABEL not in layer.groups:
-        return transform(layer, x, progress=False, **place)
-    shares = label_probabilities(layer, x, **place).T
-    means = (transform(layer, with_labels(x, label), progress=False, **place) for label in range(len(shares)))
+        return transform(layer, x, progress=False, **hardware)
+    shares = label_probabilities(layer, x, **hardware).T
+    by_label = (with_labels(x, label) for label in range(len(shares)))
+    means = (transform(layer, rows, progress=False, **hardware) for rows in by_label)
     return sum(share[:, None] * mean for share, mean in zip(shares, means, strict=True))  # type: ignore[return-value]

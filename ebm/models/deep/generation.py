@@ -24,14 +24,14 @@ from ebm.runtime.checks import Array
 from ebm.runtime.seeds import stream
 
 DOWN = 200
-"""Names the random stream of the pass down."""
+"""The number of the random stream of the pass down."""
 
 
 def downward_fields(rbm: RBM, device: Device) -> Projection:
     return Projection(device, rbm.weights.T, rbm.visible_bias, np.float64)
 
 
-def draw(group: Group, means: Array, rng: np.random.Generator) -> Array:
+def _draw(group: Group, means: Array, rng: np.random.Generator) -> Array:
     """Values of binary or Gaussian units, given their conditional means."""
     if group.variance is None:
         return rng.random(means.shape, means.dtype) < means
@@ -44,7 +44,8 @@ def generate(generators: list[RBM], top: RBM, n_samples: int, options: dict[str,
     require_plain(options, may_clamp=LABEL in top.groups)
     model = joint_model(generators, top)
     n_below = model.n_units - top.n_units
-    if isinstance(start := options.get("start"), Samples):
+    start = options.get("start")
+    if isinstance(start, Samples):
         options["start"] = copy.copy(start)
         options["start"].last_states = start.last_states[:, n_below:]
     elif np.ndim(start) and np.shape(start)[-1] == model.n_units:  # type: ignore[arg-type]
@@ -56,12 +57,14 @@ def generate(generators: list[RBM], top: RBM, n_samples: int, options: dict[str,
     def completed(of_top: Array) -> Array:
         states = np.empty((*of_top.shape[:-1], model.n_units), model.state_dtype)
         states[..., n_below:] = of_top
-        table, stop = states.reshape(-1, model.n_units), n_below
+        table = states.reshape(-1, model.n_units)
+        stop = n_below
         for rbm in reversed(generators):
-            children, projection = rbm.groups["v"], downward_fields(rbm, device)
+            children = rbm.groups["v"]
+            projection = downward_fields(rbm, device)
             for rows in row_chunks(len(table), rbm.n_units):
-                fields = projection.fields(table[rows, stop : stop + projection.n_inputs])
-                table[rows, stop - len(children) : stop] = draw(children, children.units.mean(fields), rng)
+                means = children.units.mean(projection.fields(table[rows, stop : stop + projection.n_inputs]))
+                table[rows, stop - len(children) : stop] = _draw(children, means, rng)
             stop -= len(children)
         return states
 
@@ -72,11 +75,11 @@ def generate(generators: list[RBM], top: RBM, n_samples: int, options: dict[str,
 
 def require_plain(options: Mapping[str, Any], *, may_clamp: bool) -> None:
     """A temperature, or evidence below the top, would make the directed layers depend on each other."""
-    way_out = "use the model that its to_model() gives"
+    advice = "use the model that its to_model() gives"
     if options.get("beta", 1) != 1:
-        raise ValueError(f"A DBN's directed layers hold at beta = 1 alone; for another, {way_out}")
+        raise ValueError(f"A DBN's directed layers hold at beta = 1 alone; for another, {advice}")
     clamp = options.get("clamp")
     if clamp is not None and not (may_clamp and isinstance(clamp, Mapping) and set(clamp) <= {LABEL}):
         raise ValueError(
-            f'A DBN clamps only its label unit, to sample, as in clamp={{"label": 3}}; for more, {way_out}'
+            f'A DBN clamps only its label unit, to sample, as in clamp={{"label": 3}}; for more, {advice}'
         )

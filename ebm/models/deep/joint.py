@@ -7,7 +7,6 @@ hidden biases, plus the log normaliser A as a further energy over the parents h.
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -19,8 +18,8 @@ from ebm.models.deep.unrolling import add_like, inputs_of
 from ebm.models.machines import RBM
 from ebm.runtime.checks import Array
 
-MOST_LISTED = 12
-"""The states of a layer are listed up to this many units."""
+MOST_ENUMERATED = 12
+"""The states of a layer are enumerated up to this many units."""
 
 
 def all_states(n_units: int) -> Array:
@@ -28,7 +27,8 @@ def all_states(n_units: int) -> Array:
     return np.indices((2,) * n_units, np.int8).reshape(n_units, -1).T
 
 
-def joint_model(generators: list[RBM], top: RBM) -> Model:
+def undirected(generators: list[RBM], top: RBM) -> Model:
+    """The units of every layer and the generative weights, without the normalisers."""
     chain = [*generators, top]
     model = inputs_of(chain[0])
     groups = [model.groups["v"]]
@@ -38,8 +38,13 @@ def joint_model(generators: list[RBM], top: RBM) -> Model:
     if LABEL in top.groups:
         label = add_like(model, LABEL, top.groups[LABEL], hidden=True)
         model.connect(label, groups[-1], weights=top.parts(Block)[1].parameters)
-    for rbm, parents in zip(generators, groups[1:], strict=False):
-        _add_normaliser(model, rbm, parents)
+    return model
+
+
+def joint_model(generators: list[RBM], top: RBM) -> Model:
+    model = undirected(generators, top)
+    for number, rbm in enumerate(generators, 1):
+        _add_normaliser(model, rbm, model.groups[f"h{number}"])
     return model
 
 
@@ -53,14 +58,14 @@ def _add_normaliser(model: Model, rbm: RBM, parents: Group) -> None:
         parents.bias.parameters -= scaled @ bias + square.diagonal() / 2
         above = np.triu(square, 1)
         model.connect(parents, weights=-(above + above.T))
-    elif len(parents) <= MOST_LISTED:
+    elif len(parents) <= MOST_ENUMERATED:
         table = children.units.log_normaliser(all_states(len(parents)) @ weights.T + bias).sum(axis=1)
         model.add_factor(table.reshape((2,) * len(parents)), [parents], name="softplus_sum")
     else:
         model.add_factor(softplus_sum, [parents], np.column_stack([bias, weights]).ravel())
 
 
-def softplus_sum(x: Any, w: Any) -> float:
+def softplus_sum(x: Array, w: Array) -> float:
     """The log normaliser of binary children of `x`. `w` has each child's bias and then its weights."""
     total = 0.0
     for first in range(0, len(w), len(x) + 1):

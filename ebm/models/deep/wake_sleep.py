@@ -23,12 +23,13 @@ from ebm.learning.streams import DRAWS, SHUFFLE
 from ebm.learning.trainer import ModelTrainer
 from ebm.models.deep import features, unrolling
 from ebm.models.machines import RBM
-from ebm.networks.network import complete_rows, in_frames, out_of_frames, real_columns, shifted
+from ebm.networks.examples import repeatable_rows
+from ebm.networks.network import real_columns
 from ebm.networks.passes import BackPropagation
+from ebm.networks.scaling import Scaling, rescaled
 from ebm.runtime.checks import Array
 from ebm.runtime.seeds import stream
 
-PLAIN = 0, 1
 SHARE_OF_RATE = 0.3
 """The default rate, as a share of that at which the top RBM would learn from scratch."""
 
@@ -48,17 +49,18 @@ class UpDownTrainer(Trainer):
         n_threads: int | None,
         device: str,
     ) -> None:
-        top, hardware = layers[-1], open_device(device, n_threads)
-        self.data, labels = complete_rows(layers[0], data), features.checked_labels(top, labels, data)
-        if not self.data.is_repeatable:
-            raise ValueError("An iterator can be read only once; pass a function that returns a new one")
+        top = layers[-1]
+        hardware = open_device(device, n_threads)
+        self.data = repeatable_rows(layers[0], data)
+        labels = features.checked_labels(top, labels, data)
         self.tables = [self.data]
-        lifted = features.lifted(layers[:-1], data, n_threads=n_threads, device=device)
+        codes = features.inputs_above(layers[:-1], data, n_threads=n_threads, device=device)
         if labels is not None:
             self.tables.append(Dataset(real_columns("label", 1), labels[:, None]))
-            lifted = features.with_labels(lifted, labels)
-        self.top = ModelTrainer(top, Dataset(top, lifted), settings, seed, hardware)
-        self.batch_size, self.n_updates = self.top.batch_size, 0
+            codes = features.with_labels(codes, labels)
+        self.top = ModelTrainer(top, Dataset(top, codes), settings, seed, hardware)
+        self.batch_size = self.top.batch_size
+        self.n_updates = 0
         pairs = zip(layers, generators, strict=False)
         self.links = [_Link(up, down, self.data, self.batch_size, hardware) for up, down in pairs]
 
@@ -69,10 +71,8 @@ class UpDownTrainer(Trainer):
         return SHARE_OF_RATE * self.top.default_rate(n_updates)
 
     def epoch(self, number: int, rate_at: Rates) -> Iterator[None]:
-        rng, order = (
-            np.random.default_rng(stream(self.top.seed, DRAWS, number)),
-            stream(self.top.seed, SHUFFLE, number),
-        )
+        rng = np.random.default_rng(stream(self.top.seed, DRAWS, number))
+        order = stream(self.top.seed, SHUFFLE, number)
         batches = (table.runs(self.batch_size, np.random.default_rng(order)) for table in self.tables)
         self._error = 0.0
         for batch, *label in zip(*batches, strict=True):
@@ -82,19 +82,20 @@ class UpDownTrainer(Trainer):
 
     def _step(self, batch: Array, label: list[Array], rates: Array, rng: np.random.Generator) -> float:
         """Returns the batch's squared error, summed over its rows."""
-        links, wake = self.links, [shifted(batch, *self.links[0].frame)]
+        links = self.links
+        wake = [links[0].scaling.apply(batch)]
         for link in links:
-            wake.append(link.draw_up(wake[-1], rng))
+            wake.append(_draw(link.up, wake[-1], rng))
         self.top.learn(np.hstack([wake[-1], *label]), lambda _: rates)
         assert isinstance(self.top.steps, ContrastiveSteps)
         sleep = [self.top.steps.negative.states[: len(batch), : wake[-1].shape[1]]]
         for link in reversed(links):
-            sleep.insert(0, link.draw_down(sleep[0], rng))
-        misses = (links[0].down.outputs(wake[1]) - wake[0]) * links[0].frame[1]
+            sleep.insert(0, _draw(link.down, sleep[0], rng))
+        errors = (links[0].down.outputs(wake[1]) - wake[0]) * links[0].scaling.scale
         for level, link in enumerate(links):
             link.down.learn(wake[level + 1], wake[level], rates, rng)
             link.up.learn(sleep[level], sleep[level + 1], rates, rng)
-        return float(np.square(misses).mean(axis=1).sum())
+        return float(np.square(errors).mean(axis=1).sum())
 
     def synchronise(self, *, after_interrupt: bool = False) -> None:
         self.top.synchronise(after_interrupt=after_interrupt)
@@ -109,10 +110,8 @@ class UpDownTrainer(Trainer):
         return facts | (data_identity(self.tables[1], "label") if self.tables[1:] else {})
 
     def state(self) -> dict[str, Any]:
-        return {
-            "top": self.top.state(),
-            "links": [[link.up.state(), link.down.state()] for link in self.links],
-        }
+        links = [[link.up.state(), link.down.state()] for link in self.links]
+        return {"top": self.top.state(), "links": links}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.top.restore(state["top"])
@@ -123,40 +122,32 @@ class UpDownTrainer(Trainer):
 
 
 class _Link:
-    """The two passes between a pair of layers. Gaussian units are measured in their conditional spread."""
+    """The two passes between a pair of layers. Gaussian units are scaled to a conditional variance of 1."""
 
     def __init__(self, up: RBM, down: RBM, data: Dataset, batch_size: int, device: Device) -> None:
-        self.recogniser, self.generator = up, down
-        self.children = down.groups["v"]
-        self.frame: tuple[Any, Any] = PLAIN
-        if self.children.variance is not None:
-            self.frame = data.mean[self.children.columns], np.sqrt(self.children.variance.parameters)
-        framed = (
-            in_frames([unrolling.upward(up)], self.frame, PLAIN),
-            in_frames([unrolling.downward(down)], PLAIN, self.frame),
-        )
-        self.up, self.down = (BackPropagation(layers, batch_size, device, Adam()) for layers in framed)
-
-    def draw_up(self, children: Array, rng: np.random.Generator) -> Array:
-        means = self.up.outputs(children)
-        return rng.random(means.shape, np.float32) < means
-
-    def draw_down(self, parents: Array, rng: np.random.Generator) -> Array:
-        means = self.down.outputs(parents)
-        return (
-            rng.random(means.shape, np.float32) < means
-            if self.children.variance is None
-            else rng.normal(means)
-        )
+        self.recogniser = up
+        self.generator = down
+        children = down.groups["v"]
+        self.scaling = Scaling()
+        if children.variance is not None:
+            self.scaling = Scaling(data.mean[children.columns], np.sqrt(children.variance.parameters))
+        upward = rescaled([unrolling.upward(up)], inputs=self.scaling)
+        downward = rescaled([unrolling.downward(down)], outputs=self.scaling)
+        self.up = BackPropagation(upward, batch_size, device, Adam())
+        self.down = BackPropagation(downward, batch_size, device, Adam())
 
     def write_back(self) -> None:
-        [up], [down] = (
-            out_of_frames(self.up.layers(), self.frame, PLAIN),
-            out_of_frames(self.down.layers(), PLAIN, self.frame),
-        )
-        variance = self.frame[1] ** 2
-        self.recogniser.weights, self.recogniser.hidden_bias = up.weights, up.bias
-        self.generator.weights, self.generator.visible_bias = (
-            (down.weights / variance).T,
-            down.bias / variance,
-        )
+        [up] = rescaled(self.up.layers(), inputs=self.scaling.inverse)
+        [down] = rescaled(self.down.layers(), outputs=self.scaling.inverse)
+        variance = self.scaling.scale**2
+        self.recogniser.weights = up.weights
+        self.recogniser.hidden_bias = up.bias
+        self.generator.weights = (down.weights / variance).T
+        self.generator.visible_bias = down.bias / variance
+
+
+def _draw(layer: BackPropagation, inputs: Array, rng: np.random.Generator) -> Array:
+    means = layer.outputs(inputs)
+    if layer.activations == ["linear"]:
+        return rng.normal(means)
+    return rng.random(means.shape, np.float32) < means
