@@ -60,8 +60,8 @@ def shortfall(
     alone = weights @ _independent(layer, rows, data.mean[own], data.count[own], data.variance[own])
     if weights @ at_best < alone - MARGIN - MARGIN_PER_UNIT * layer.units.size:
         return (
-            f"The model ends with a log-likelihood of about {weights @ estimate.rows:.1f} per row{rows_seen}, "
-            f"below the {alone:.1f} of independent units"
+            f"The model ends with a log-likelihood of about {weights @ estimate.rows:.1f} per row"
+            f"{rows_seen}, below the {alone:.1f} of independent units"
         )
     if not clusters:
         return None
