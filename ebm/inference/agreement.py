@@ -38,9 +38,8 @@ class ConvergenceMonitor:
         free = np.flatnonzero(~chains.plan.clamped[model.unit_of])
         columns = np.sort(np.random.default_rng(0).permutation(free)[:MAX_FEATURES])
         self.units = model.unit_of[columns]
-        self.category = np.where(
-            np.diff(model.starts)[self.units] > 1, columns - model.starts[self.units], -1
-        )
+        is_categorical = np.diff(model.starts)[self.units] > 1
+        self.category = np.where(is_categorical, columns - model.starts[self.units], -1)
         self.scales = feature_scales(model, chains.plan.beta)[columns]
         floors = np.array([NEGLIGIBLE if group.units.values else ROUNDING for group in model.groups.values()])
         self.floor = floors[model.group_of[self.units]]
@@ -75,14 +74,9 @@ class ConvergenceMonitor:
         self.n_observed = 0
         total = self.squares / (OBSERVATIONS // 2 * means.shape[1]) - means.mean(axis=1) ** 2
         within = np.maximum(total - means.var(axis=1), 0) * OBSERVATIONS / (OBSERVATIONS - 2)
-        rounding = (1e-5 * self.origin[:, 0, -1]) ** 2 + ROUNDING
-        floor = np.column_stack(
-            [
-                np.broadcast_to(self.floor, self.direction.shape),
-                self.direction**2 @ self.floor + ROUNDING,
-                rounding + NEGLIGIBLE * total[:, -1],
-            ]
-        )
+        energy_floor = (1e-5 * self.origin[:, 0, -1]) ** 2 + ROUNDING + NEGLIGIBLE * total[:, -1]
+        feature_floors = np.broadcast_to(self.floor, self.direction.shape)
+        floor = np.column_stack([feature_floors, self.direction**2 @ self.floor + ROUNDING, energy_floor])
         self._update_direction(means[..., :-2] - means[..., :-2].mean(axis=1, keepdims=True))
         return np.sqrt(((total + floor) / (within + floor)).max(axis=1))
 

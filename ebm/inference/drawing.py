@@ -13,7 +13,7 @@ from ebm.graph.factors import Factor
 from ebm.graph.model import Model
 from ebm.inference import exact
 from ebm.inference.estimate import ConvergenceWarning
-from ebm.inference.forbidden import require_allowed, require_open_ways, trapped
+from ebm.inference.forbidden import require_allowed, require_ergodic, trapped
 from ebm.inference.mixing import BurnIn, BurntIn, MixingError
 from ebm.inference.resampling import Ancestry
 from ebm.inference.samples import Samples
@@ -162,7 +162,7 @@ class Request:
         return {row: own.ancestry(picks[row]) for row, own in particles.items()}
 
     def _from_chains(self, draws: Array, chains: Chains, sampler: Sampler, converged: bool | None) -> Samples:
-        require_open_ways(chains, sampler)
+        require_ergodic(chains, sampler)
         require_allowed(chains, draws[0])
         return self._samples(draws, sampler, chains.sweeps_done, converged)
 

@@ -231,14 +231,12 @@ class _Sides:
     def free_energies(self, rows: Array) -> Array:
         rows = rows.astype(np.float64, order="C")
         v, energies = self.visible.features(rows), np.full(len(rows), self.model.offset)
-        for group, units, _ in self.visible.members:
-            if not is_tabular(group.units) and group.variance is None:
-                energies += group.units.energy(rows[:, units]).sum(axis=1)
         if self.upward is None or self.visible.factors or not self._is_plain(self.hidden):
+            for group, units, _ in self.visible.members:
+                if not is_tabular(group.units) and group.variance is None:
+                    energies += group.units.energy(rows[:, units]).sum(axis=1)
             return energies + self._by_one_state(v, self._fields(self.hidden, self.upward, v, rows))
-        for group, _, columns in self.visible.members:
-            if group.variance is not None:
-                energies += group.units.energy(v[:, columns]).sum(axis=1)
+        energies += self.visible.own_energy(v)
         return energies - np.einsum("ri,i->r", v, self.visible.bias) - self.upward.log_normalisers(v)
 
     def _by_one_state(self, v: Array, fields: Array) -> Array:

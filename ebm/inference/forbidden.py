@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from ebm.graph.factors import CompiledFunction, Factor, Tabular
 from ebm.graph.model import Model
 from ebm.kernels.chains import Chains
 from ebm.runtime.checks import Array
-from ebm.samplers.protocol import moves_single_units
+from ebm.samplers.protocol import Sampler, moves_single_units
 
 RESTATE = "A Categorical unit can stand for an exactly-one group, and a finite penalty for other constraints."
 
@@ -30,7 +28,7 @@ def trapped(factor: Factor, remark: str) -> ValueError:
     )
 
 
-def require_open_ways(chains: Chains, sampler: Any) -> None:
+def require_ergodic(chains: Chains, sampler: Sampler) -> None:
     """Raise if a discrete function without a table has forbidden a state that a chain tried."""
     function = chains.plan.forbidding_function()
     if function is not None and function.dtype is np.int64 and moves_single_units(sampler):

@@ -16,7 +16,7 @@ from ebm.graph.states import as_clamp, as_data, with_hidden
 from ebm.inference import centring
 from ebm.inference.arguments import require_distribution, require_model
 from ebm.inference.estimate import Estimate
-from ebm.inference.partition import TIME_LIMIT, TOLERANCE, Method, Sums, warn_if_unsettled
+from ebm.inference.partition import TIME_LIMIT, TOLERANCE, Method, Sums, warn_if_not_converged
 from ebm.kernels.backends import open_device
 from ebm.runtime.checks import Array
 
@@ -62,14 +62,15 @@ def log_likelihood(
     if clamp is not None:
         rows = _with_clamp(model, rows, held)
     above = _sum_out(sums, rows)
-    examples = _widened(model, rows if len(held) > 1 else rows[_exemplary(above.value)])
+    examples = _widened(model, rows if len(held) > 1 else rows[_example_rows(above.value)])
     below = sums.log_partition(held, examples)
     if all(group.units.values for group in model.groups.values() if not group.hidden):
         if above.exact and not below.exact:
             below = below.at_least(above.value if len(held) > 1 else log_total(model, rows, above.value))
         above = replace(above, value=np.minimum(above.value, below.value))
     annealed = [part for part in (above, below) if not part.exact]
-    by_row, has_reverse = above.value - below.value, all(part.reverse is not None for part in annealed)
+    by_row = above.value - below.value
+    has_reverse = all(part.reverse is not None for part in annealed)
     verdicts = [part.converged for part in annealed]
     estimate = Estimate(
         float(by_row.mean()),
@@ -80,7 +81,7 @@ def log_likelihood(
         converged=None if None in verdicts else all(verdicts),
         rows=by_row,
     )
-    warn_if_unsettled(estimate)
+    warn_if_not_converged(estimate)
     return estimate
 
 
@@ -88,7 +89,7 @@ def _widened(model: Model, rows: Array) -> Array:
     return rows.astype(np.float64) if rows.shape[1] == model.n_units else with_hidden(model, rows)
 
 
-def _exemplary(log_weights: Array) -> Array:
+def _example_rows(log_weights: Array) -> Array:
     """Which rows the search for modes may start from: the heaviest, and an even selection."""
     return np.r_[log_weights.argmax(), 0 : len(log_weights) : 1 + len(log_weights) // MAX_EXAMPLES]
 
@@ -134,7 +135,8 @@ def _reverse_mean(part: Estimate) -> float:
 
 def _stderr_of_mean(part: Estimate) -> float:
     """Noise averages out over rows; a gap between the two directions does not."""
-    noise, mean = float(np.sqrt(np.sum(part.stderr**2))) / len(part.value), float(part.value.mean())
+    noise = float(np.sqrt(np.sum(part.stderr**2))) / len(part.value)
+    mean = float(part.value.mean())
     if part.reverse is None or mean == -math.inf:
         return noise
     return max(noise, abs(_reverse_mean(part) - mean) / 2)

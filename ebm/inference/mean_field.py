@@ -60,15 +60,14 @@ def mean_field(
     rows = np.atleast_2d(held)
     ascent = MeanFieldAscent(snapshot, np.isnan(rows).any(axis=0))
     # Independent units end in the same place from any start.
-    starts = _starts(snapshot, np.random.default_rng(seed))[
-        : 3 if ascent.weights.nnz or ascent.factors else 1
-    ]
+    n_starts = 3 if ascent.weights.nnz or ascent.factors else 1
+    starts = _starts(snapshot, np.random.default_rng(seed))[:n_starts]
     runs = []
     for some in row_chunks(len(rows), starts.size):
         clamps = rows[some].repeat(len(starts), axis=0)
-        grown = ascent.run(clamps, np.tile(starts, (len(rows[some]), 1)), max_sweeps, tolerance)
-        best = grown.bounds.reshape(-1, len(starts)).argmax(axis=1) + np.arange(0, len(clamps), len(starts))
-        runs.append((grown.means[best], grown.bounds[best], grown.converged[best]))
+        ends = ascent.run(clamps, np.tile(starts, (len(rows[some]), 1)), max_sweeps, tolerance)
+        best = ends.bounds.reshape(-1, len(starts)).argmax(axis=1) + np.arange(0, len(clamps), len(starts))
+        runs.append((ends.means[best], ends.bounds[best], ends.converged[best]))
     means, bound, converged = map(np.concatenate, zip(*runs, strict=True))
     if not (bound < np.inf).all():
         raise ValueError(f"The model cannot be normalised at beta = {beta}: its mean-field bound diverges")
@@ -77,7 +76,7 @@ def mean_field(
     return MeanField(means[0], float(bound[0]), bool(converged[0]))
 
 
-class Grown(NamedTuple):
+class AscentResult(NamedTuple):
     """Where some ascents ended, with a row for each."""
 
     means: Array
@@ -145,18 +144,21 @@ class MeanFieldAscent:
 
     # A model that cannot be normalised may overflow on the way; its bound then gives it away.
     @np.errstate(all="ignore")
-    def run(self, clamps: Array, means: Array, max_sweeps: int, tolerance: float, chill: float = 1) -> Grown:
-        """Ascend from each row of `means` under that row of `clamps`, at `chill` times the beta."""
-        snapshot, beta = self.snapshot, chill * self.snapshot.beta
+    def run(
+        self, clamps: Array, means: Array, max_sweeps: int, tolerance: float, quench: float = 1
+    ) -> AscentResult:
+        """Ascend from each row of `means` under that row of `clamps`, at `quench` times the beta."""
+        snapshot, beta = self.snapshot, quench * self.snapshot.beta
         held, pull, energy = snapshot.partial(clamps)
         free = np.isnan(clamps)[:, snapshot.model.unit_of]
         by_start = means * free, held, free, pull + snapshot.bias
         rows = _AscentState(*(np.ascontiguousarray(array.T) for array in by_start))
-        active, moving, limits = np.arange(len(clamps)), rows, tolerance * self.scales[:, None]
+        active, moving = np.arange(len(clamps)), rows
+        limits = tolerance * self.scales[:, None]
         for _ in range(max_sweeps):
             before = moving.means.copy()
-            for patch in self.classes:
-                patch.update(moving, beta)
+            for colour_class in self.classes:
+                colour_class.update(moving, beta)
             unsettled = np.flatnonzero((np.abs(moving.means - before) > limits).any(axis=0))
             if unsettled.size < active.size:
                 rows.means[:, active] = moving.means
@@ -166,12 +168,12 @@ class MeanFieldAscent:
         rows.means[:, active] = moving.means
         # One more sweep supplies the fields behind the means.
         fields, entropy = np.zeros(free.shape), np.zeros(len(clamps))
-        for patch in self.classes:
-            fields[:, patch.columns] = field = patch.update(rows, beta)
-            entropy += patch.entropy(field, rows)
+        for colour_class in self.classes:
+            fields[:, colour_class.columns] = field = colour_class.update(rows, beta)
+            entropy += colour_class.entropy(field, rows)
         bounds = entropy + snapshot.log_weight(self._mean_energy(rows, energy))
         converged = ~np.isin(np.arange(len(clamps)), active)
-        return Grown((rows.means + rows.held).T, fields * free, bounds, converged)
+        return AscentResult((rows.means + rows.held).T, fields * free, bounds, converged)
 
     def _mean_energy(self, rows: _AscentState, held_energy: Array) -> Array:
         """All of it but the free units' own."""
@@ -226,11 +228,11 @@ class _ColourClass:
             totals += (owners @ expected.reshape(len(scopes), -1)).reshape(totals.shape)
         energy, forbidden = totals.swapaxes(0, 1)
         # An infinite energy is the limit of a penalty, which leaves only the least forbidden values.
-        shunned = forbidden > forbidden.min(axis=1, keepdims=True) * (1 + 1e-9)
+        excluded = forbidden > forbidden.min(axis=1, keepdims=True) * (1 + 1e-9)
         if isinstance(self.kind, TwoValued):
             field -= beta * (energy[:, 1] - energy[:, 0]) / (1 - self.kind.low)
-            return np.select([shunned[:, 0], shunned[:, 1]], [CERTAIN, -CERTAIN], field)
-        scores = np.where(shunned, -np.inf, field.reshape(energy.shape) - beta * energy)
+            return np.select([excluded[:, 0], excluded[:, 1]], [CERTAIN, -CERTAIN], field)
+        scores = np.where(excluded, -np.inf, field.reshape(energy.shape) - beta * energy)
         return np.maximum(scores - scores.max(axis=1, keepdims=True), -CERTAIN).reshape(field.shape)
 
 

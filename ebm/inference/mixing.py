@@ -10,9 +10,9 @@ import numpy as np
 
 from ebm.graph.terms import Couplings
 from ebm.inference.agreement import OBSERVATIONS, ConvergenceMonitor
-from ebm.inference.ais.batches import distinct_rows, surveyed, time_for_one
+from ebm.inference.ais.batches import after_pilots, distinct_rows, time_for_one
 from ebm.inference.ais.run import AnnealingSetup
-from ebm.inference.forbidden import require_allowed, require_open_ways
+from ebm.inference.forbidden import require_allowed, require_ergodic
 from ebm.inference.modes.search import ModeSearch
 from ebm.inference.modes.starts import nearest_states
 from ebm.inference.resampling import Particles
@@ -29,16 +29,16 @@ from ebm.samplers.protocol import Sampler, advance
 from ebm.samplers.tempering import WARM_UP, Ladder, ParallelTempering
 
 FEWEST_CHAINS = 8
-"""The agreement of fewer means little."""
-AGREED = 1.1
-"""Chains agree once every R-hat is below this. They have then run ten times as long as they remember."""
-APART, STUCK = 1.3, 2.0
-"""No row of a batch reaches an R-hat of APART by chance. Above STUCK, chains may never meet."""
+"""R-hat is unreliable with fewer chains."""
+MAX_R_HAT = 1.1
+"""Chains agree once every R-hat is below this. They have then run for ten autocorrelation times."""
+APART_R_HAT, STUCK_R_HAT = 1.3, 2.0
+"""No row of a batch reaches an R-hat of APART_R_HAT by chance. Above STUCK_R_HAT, chains may never meet."""
 FIRST_SPACING, MAX_SPACING = 2, 1 << 12
 BEFORE_CLUSTERS, BEFORE_WEIGHING = 16, 64
 """Gibbs gives way to cluster moves at the first spacing, and to weighing known modes at the second."""
 GIBBS_SHARE, WEIGHING_SHARE = 0.6, 0.6
-"""Of the time that is left."""
+"""The shares of the remaining time for one sampler's burn-in, and for AIS."""
 MAX_CLUSTER_DEGREE = 16
 WEIGHING_CHAINS, WEIGHING_TOLERANCE, MOST_PARTICLES = 128, 0.04, 2048
 RESAMPLED_THIN = 16
@@ -51,7 +51,7 @@ CALL_WORK = 2e6
 CLUSTER_WORK = 100
 """A cluster move costs about as much as this many sweeps."""
 SEARCH, WEIGHING = 101, 102
-"""Name random streams."""
+"""The numbers of their random streams."""
 
 
 class MixingError(RuntimeError):
@@ -75,10 +75,10 @@ class BurntIn:
     """For each row whose modes were weighed, the states from which its chains must start each draw."""
 
     def thin(self, n_draws: int) -> int:
-        """The sweeps that a chain takes to forget its state, if that many are affordable for each draw."""
-        if self.particles and self.r_hat >= AGREED:
+        """The sweeps between draws: the autocorrelation time, as far as that is affordable."""
+        if self.particles and self.r_hat >= MAX_R_HAT:
             return RESAMPLED_THIN
-        forgetting = self.spacing * np.clip((self.r_hat**2 - 1) * OBSERVATIONS / 2, 1, OBSERVATIONS)
+        correlation_time = self.spacing * np.clip((self.r_hat**2 - 1) * OBSERVATIONS / 2, 1, OBSERVATIONS)
         work = self.chains.work
         if isinstance(self.sampler, ParallelTempering):
             work = 2 * self.chains.memory["replicas"].work + CALL_WORK
@@ -86,12 +86,12 @@ class BurntIn:
             work = CLUSTER_WORK * work + CALL_WORK
         effort = DRAWING_EFFORT if self.agreed else 0.25
         affordable = max(effort * 2 * self.spacing * OBSERVATIONS, FREE_WORK / work) / n_draws
-        return math.ceil(min(forgetting, affordable))
+        return math.ceil(min(correlation_time, affordable))
 
 
 @dataclass
 class BurnIn:
-    """The default way to chains that can be drawn from, for each of the `rows` of clamps."""
+    """The default burn-in, for each of the `rows` of clamps. `run` tries ever costlier methods."""
 
     rows: Array
     beta: float
@@ -112,13 +112,12 @@ class BurnIn:
         return self.seconds - self.watch.seconds
 
     def run(self, chains: Chains) -> BurntIn:
-        """The first way that succeeds, or else the chains that disagree."""
+        """Try Gibbs, cluster moves, resampling from AIS and tempering. If all fail, `agreed` is False."""
         self._start_at_modes(chains)
         most = BEFORE_WEIGHING if self.multimodal else MAX_SPACING
         has_clusters = _suits_clusters(chains)
-        outcome = self._double_until_agreed(
-            chains, Gibbs(), FIRST_SPACING, BEFORE_CLUSTERS if has_clusters else most
-        )
+        most_gibbs = BEFORE_CLUSTERS if has_clusters else most
+        outcome = self._double_until_agreed(chains, Gibbs(), FIRST_SPACING, most_gibbs)
         if has_clusters and not outcome.agreed:
             fewer = self.costly_chains()
             per_row = fewer.n_chains // len(self.rows)
@@ -153,27 +152,24 @@ class BurnIn:
 
     def _double_until_agreed(self, chains: Chains, sampler: Sampler, spacing: int, most: int) -> BurntIn:
         """Double the run until the chains agree, or show no sign that they will."""
-        seconds, watch, history = GIBBS_SHARE * self.seconds_left, Stopwatch(), []
+        seconds, watch = GIBBS_SHARE * self.seconds_left, Stopwatch()
+        history = []
         for outcome in self._rounds(chains, sampler, spacing):
-            require_open_ways(chains, sampler)
+            require_ergodic(chains, sampler)
             history.append(outcome.r_hat)
-            is_stuck = len(history) > 3 and min(history[-2:]) > max(STUCK, 0.9 * history[-4])
-            is_rest_ready = len(history) > 2 and outcome.r_hat < AGREED
-            if (
-                outcome.agreed
-                or is_stuck
-                or is_rest_ready
-                or outcome.spacing >= most
-                or 2 * watch.seconds > seconds
-            ):
+            is_stuck = len(history) > 3 and min(history[-2:]) > max(STUCK_R_HAT, 0.9 * history[-4])
+            is_rest_ready = len(history) > 2 and outcome.r_hat < MAX_R_HAT
+            is_spent = outcome.spacing >= most or 2 * watch.seconds > seconds
+            if outcome.agreed or is_stuck or is_rest_ready or is_spent:
                 break
         return outcome
 
     def _weigh_modes(self, chains: Chains, outcome: BurntIn, quickly: bool = False) -> BurntIn | None:
-        """With particles for each row whose chains disagree, if AIS converges for all of those."""
+        """Get weighted states from stratified AIS for each row whose chains disagree. None if it fails."""
         particles: dict[int, Particles] = {}
-        rows = outcome.apart if outcome.r_hat < AGREED else np.arange(len(self.rows))
-        model, device, kinds = chains.model, chains.plan.device, distinct_rows(self.rows, rows)
+        rows = outcome.apart if outcome.r_hat < MAX_R_HAT else np.arange(len(self.rows))
+        model, device = chains.model, chains.plan.device
+        kinds = distinct_rows(self.rows, rows)
         spare = (1 - WEIGHING_SHARE) * self.seconds_left
         for number, same in enumerate(kinds):
             seconds = time_for_one(self.seconds_left - spare, len(kinds) - number)
@@ -181,15 +177,14 @@ class BurnIn:
                 self.may_temper = False
                 return None
             seed, row = stream(chains.seed, WEIGHING, number), self.rows[same[:1]]
-            annealer = surveyed(
-                AnnealingSetup(model, device, row, WEIGHING_CHAINS, self.beta, seed, self.report, seconds)
-            )
+            setup = AnnealingSetup(model, device, row, WEIGHING_CHAINS, self.beta, seed, self.report, seconds)
+            ais = after_pilots(setup, n_sweeps=None, examples=None)
             wanted = min(self.n_samples * same.size, MOST_PARTICLES)
-            if annealer.is_hopeless(quickly) or not annealer.adaptive(WEIGHING_TOLERANCE, wanted).converged:
-                self.may_temper = not annealer.plain_misses()
+            if ais.cannot_converge(quickly) or not ais.adaptive(WEIGHING_TOLERANCE, wanted).converged:
+                self.may_temper = not ais.plain_misses()
                 return None
-            particles |= dict.fromkeys(same.tolist(), Particles(annealer.strata()))
-        own = outcome if outcome.r_hat < AGREED else replace(outcome, chains=chains, sampler=Gibbs())
+            particles |= dict.fromkeys(same.tolist(), Particles(ais.strata()))
+        own = outcome if outcome.r_hat < MAX_R_HAT else replace(outcome, chains=chains, sampler=Gibbs())
         return replace(own, agreed=True, particles=particles)
 
     def _temper(self) -> BurntIn | None:
@@ -200,42 +195,39 @@ class BurnIn:
             began = watch.seconds
             ladder.step(betas)
             self.report(done / WARM_UP, f"tuning a ladder of {ladder.n_rungs} temperatures")
-            # At best, a round trip takes two swaps per rung, times the refusals along the way.
+            # At best, a round trip takes two swaps per rung, times the rejections along the way.
             fewest_steps = ROUND_TRIPS * ladder.n_rungs**2
             pace = min(watch.seconds - began, watch.seconds / (done + 1))
             if watch.seconds + fewest_steps * pace > seconds:
                 return None
         for outcome in self._rounds(chains, sampler, WARM_UP // OBSERVATIONS // 2):
-            if outcome.agreed and ladder.renewals >= ROUND_TRIPS:
+            if outcome.agreed and ladder.round_trips >= ROUND_TRIPS:
                 return outcome
             if 2 * watch.seconds > seconds:
                 break
         return None
 
     def _rounds(self, chains: Chains, sampler: Sampler, spacing: int) -> Iterator[BurntIn]:
-        """Ever longer rounds. The first only shows where to look, and is not reported."""
+        """Rounds of doubling length. The first only finds the slowest direction, and is not yielded."""
         pacer, first = Pacer(chains.plan.device, chains.work), spacing
         monitor = ConvergenceMonitor(chains, len(self.rows), self.multimodal, self.symmetry)
         while True:
+            stage = f"burn-in, {type(sampler).__name__}, {spacing * OBSERVATIONS:,} sweeps"
             for number in range(OBSERVATIONS):
                 for steps in pacer.steps(spacing):
                     advance(sampler, chains, np.broadcast_to(self.beta, steps.stop - steps.start))
                 monitor.observe()
-                self.report(
-                    (number + 1) / OBSERVATIONS,
-                    f"burn-in, {type(sampler).__name__}, {spacing * OBSERVATIONS:,} sweeps",
-                )
+                self.report((number + 1) / OBSERVATIONS, stage)
             r_hats = monitor.r_hats()
-            is_apart = r_hats >= APART
+            is_apart = r_hats >= APART_R_HAT
             # A row with one mode is only slow, and stands for the rows that are not watched.
             counts = ~(is_apart & np.isin(monitor.rows, self.multimodal))
             # Over many rows, chance alone makes a few look bad.
             r_hat = float(np.quantile(r_hats[counts] if counts.any() else r_hats, 0.9))
             if spacing > first:
-                agreed = r_hat < AGREED and not is_apart.any()
-                yield BurntIn(
-                    chains, sampler, spacing, r_hat, float(r_hats.max()), monitor.rows[is_apart], agreed
-                )
+                agreed = r_hat < MAX_R_HAT and not is_apart.any()
+                apart = monitor.rows[is_apart]
+                yield BurntIn(chains, sampler, spacing, r_hat, float(r_hats.max()), apart, agreed)
             spacing *= 2
 
 

@@ -76,7 +76,7 @@ def log_partition(
     sums = Sums(model, beta, method, n_sweeps, n_chains, time_limit, seed, hardware, progress)
     estimate = sums.log_partition(np.atleast_2d(held))
     estimate = estimate if held.ndim == 2 else first_row(estimate)
-    warn_if_unsettled(estimate)
+    warn_if_not_converged(estimate)
     return estimate
 
 
@@ -158,7 +158,7 @@ def first_row(estimate: Estimate) -> Estimate:
     return replace(estimate, **numbers)
 
 
-def warn_if_unsettled(estimate: Estimate) -> None:
+def warn_if_not_converged(estimate: Estimate) -> None:
     if estimate.converged is False:
         warnings.warn(
             f"AIS could not weigh every mode, with even weights and both directions agreeing: {estimate}. "

@@ -58,9 +58,8 @@ class Symmetry(NamedTuple):
         in_order = np.tile(np.arange(self.colours.size, dtype=draws.dtype), (draws.shape[1], 1))
         for states in draws:
             permutations = rng.permuted(in_order, axis=1)
-            states[...] = self.colours.states(
-                np.take_along_axis(permutations, self.colours.numbers(states), 1)
-            )
+            numbers = np.take_along_axis(permutations, self.colours.numbers(states), axis=1)
+            states[...] = self.colours.states(numbers)
 
 
 def _has_no_spin_field(model: Model) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class Sampler(Protocol):
         """Do one sweep for each row of `betas`, which is read-only and (n_sweeps, n_chains)."""
 
 
-def require_sampler(sampler: Any) -> None:
+def require_sampler(sampler: object) -> None:
     if isinstance(sampler, type):
         raise TypeError(f"sampler must be an instance: write {sampler.__name__}() with the brackets")
     if not callable(getattr(sampler, "advance", None)):
@@ -53,6 +53,6 @@ def record(sampler: Sampler, chains: Chains, beta: float, thin: int, draws: Arra
         draw[...] = chains.states
 
 
-def moves_single_units(sampler: Any) -> bool:
+def moves_single_units(sampler: object) -> bool:
     """Whether a sampler is, or only wraps, one that forbidden states can trap."""
     return isinstance(sampler, Local) or (hasattr(sampler, "sampler") and moves_single_units(sampler.sampler))

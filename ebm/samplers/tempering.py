@@ -57,7 +57,7 @@ class ParallelTempering:
             return
         is_new = "ladder" not in chains.memory
         ladder = Ladder(self, chains)
-        for _ in range(WARM_UP * is_new):
+        for _ in range(WARM_UP if is_new else 0):
             ladder.step(betas[0])
         for beta in betas:
             ladder.step(beta)
@@ -83,7 +83,7 @@ class Ladder:
         return len(self.memory["ladder"])
 
     @property
-    def renewals(self) -> float:
+    def round_trips(self) -> float:
         """How often the average replica has come down the whole ladder, since it got this many rungs."""
         return self.memory["n_arrivals"] / self.replicas.n_chains
 
@@ -95,10 +95,8 @@ class Ladder:
             if "ladder" in memory:
                 nearest = np.abs(rungs[:, None] - memory["ladder"]).argmin(axis=1)
                 replicas.take(memory["replicas"], memory["holder"][:, nearest].ravel())
-            memory["replicas"], memory["holder"] = (
-                replicas,
-                np.arange(replicas.n_chains).reshape(n_chains, -1),
-            )
+            memory["replicas"] = replicas
+            memory["holder"] = np.arange(replicas.n_chains).reshape(n_chains, -1)
             memory["is_from_top"], memory["n_arrivals"] = np.zeros(replicas.n_chains, dtype=bool), 0
         memory["ladder"], memory["refusals"] = rungs, np.zeros(rungs.size - 1)
 
@@ -131,9 +129,9 @@ class Ladder:
             memory["tuned_at"] = n_swaps
             self._tune(memory["refusals"] / wait)
 
-    def _tune(self, refusal_rates: Array) -> None:
+    def _tune(self, rejection_rates: Array) -> None:
         rungs = self.memory["ladder"]
-        barrier = np.r_[0, (refusal_rates + 1e-3).cumsum()]
+        barrier = np.r_[0, (rejection_rates + 1e-3).cumsum()]
         n_rungs = self.settings.n_temperatures or int(np.clip(2.5 * barrier[-1] + 2, 2, MAX_RUNGS))
         # A new number of rungs disturbs the replicas, so a small change is not worth it.
         if abs(n_rungs - rungs.size) <= max(1, rungs.size // 5):

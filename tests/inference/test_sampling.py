@@ -124,7 +124,7 @@ def test_the_ladder_tunes_itself_to_even_swap_rates():
     advance(ebm.ParallelTempering(), chains, np.full(500, 2.0))
     ladder, memory = Ladder(ebm.ParallelTempering(), chains), chains.memory
     rates = memory["refusals"] / (memory["n_swaps"] - memory["tuned_at"])
-    assert 0.2 < rates.min() < rates.max() < 0.6 and ladder.renewals > 1
+    assert 0.2 < rates.min() < rates.max() < 0.6 and ladder.round_trips > 1
     assert all(isinstance(value, int | np.ndarray | Chains) for value in memory.values())
 
 

@@ -15,7 +15,7 @@ OFF_CENTRE = 2.0
 
 
 def anchor_of(model: Model, states: Array, beta: float) -> Array:
-    """Log-odds for independent units that shun only the values which nearly all `states` shun.
+    """Log-odds for independent units that avoid only the values which nearly all `states` avoid.
 
     Matching every marginal would be as fast, but not safe. A chance majority among the states
     would steer all chains into one mode of a magnet, and no diagnostic would miss the other.
@@ -28,7 +28,7 @@ def anchor_of(model: Model, states: Array, beta: float) -> Array:
             known = np.ma.masked_invalid(values)
             mean = known.mean(axis=0).filled(0.0)
             is_off_centre = np.abs(mean) > OFF_CENTRE * known.std(axis=0).filled(0.0)
-            anchor[group.columns] = is_off_centre * beta * mean / units.variance
+            anchor[group.columns] = np.where(is_off_centre, beta * mean / units.variance, 0.0)
         elif isinstance(units, TwoValued | Categorical) and units.values:
             counts = np.stack([(values == value).sum(axis=0) for value in units.values], axis=1)
             ratios = (counts + 0.5) / (counts.mean(axis=1, keepdims=True) + 0.5)

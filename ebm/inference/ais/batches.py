@@ -1,4 +1,4 @@
-"""log Z for rows of clamps: together where the plain run finds their modes, and else one by one."""
+"""AIS for rows of clamps: together where the plain run covers their modes, and else stratified singly."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from ebm.inference.ais.cells import AGREED, EVEN, LEAST_VARIANCE, PLAIN, Cells, Census
+from ebm.inference.ais.cells import LEAST_VARIANCE, MAX_SIGMAS, MIN_ESS, PLAIN, Cells, CellWeights
 from ebm.inference.ais.path import Walk
-from ebm.inference.ais.rounds import Annealer
+from ebm.inference.ais.rounds import StratifiedAIS
 from ebm.inference.ais.run import FIRST_SWEEPS, AnnealingSetup
 from ebm.inference.ais.stratum import TRUSTED_SWEEPS
 from ebm.inference.ais.weights import LogMean
@@ -25,9 +25,9 @@ CHAINS_ALONE = 64
 MOST_ALONE_IF_FIXED = 32
 """With a fixed length, and so no time limit, any further rows are only raised to their bounds."""
 SWEEPS_PER_START = 64
-"""With a fixed length, the search gets one start for so many sweeps of single chains."""
+"""With a fixed length, the search gets one start per this many sweeps of single chains."""
 SHARE_ALONE = 0.6
-"""Of the time that is left."""
+"""The share of the remaining time for the rows that are taken one by one."""
 
 
 def anneal(setup: AnnealingSetup, n_sweeps: int | None, tolerance: float, examples: Array | None) -> Estimate:
@@ -36,19 +36,17 @@ def anneal(setup: AnnealingSetup, n_sweeps: int | None, tolerance: float, exampl
     if 1 < len(rows) <= FEW_ROWS:
         return Estimate.gathered(_one_by_one(setup, np.arange(len(rows)), 1.0, n_sweeps, tolerance, examples))
     if len(rows) == 1:
-        return _finished(surveyed(setup, n_sweeps, examples), n_sweeps, tolerance)
-    annealer = _started(setup, n_sweeps, examples)
+        return _finished(after_pilots(setup, n_sweeps, examples), n_sweeps, tolerance)
+    ais = _after_plain_run(setup, n_sweeps, examples)
     search = _search(setup, n_sweeps)
-    walk = annealer.plain.walk
+    walk = ais.plain.walk
     starts = _heaviest_first(walk)
     if examples is not None and len(examples) == len(rows):
         starts = np.hstack([examples[:, None], starts])
     bounds, is_covered = np.empty(len(rows)), np.empty(len(rows), dtype=bool)
     for row, modes in enumerate(search.find(examples, starts)):
-        bounds[row], is_covered[row] = (
-            search.bound(modes),
-            _is_covered(search, modes, walk, row, UNSEEN_SHARE),
-        )
+        bounds[row] = search.bound(modes)
+        is_covered[row] = _is_covered(search, modes, walk, row, UNSEEN_SHARE)
     if n_sweeps is not None:
         deficits = np.where(is_covered, -np.inf, bounds - finite_or_zero(LogMean.of(walk.counted).value))
         is_covered[np.argsort(-deficits)[MOST_ALONE_IF_FIXED:]] = True
@@ -57,25 +55,25 @@ def anneal(setup: AnnealingSetup, n_sweeps: int | None, tolerance: float, exampl
     if is_covered.any():
         if not is_covered.all():
             rest = setup.for_rows(rows[is_covered], setup.n_chains, setup.seconds_left)
-            annealer = _started(rest, n_sweeps, examples)
-        pieces.append((np.flatnonzero(is_covered), _finished(annealer, n_sweeps, tolerance)))
+            ais = _after_plain_run(rest, n_sweeps, examples)
+        pieces.append((np.flatnonzero(is_covered), _finished(ais, n_sweeps, tolerance)))
     return Estimate.gathered(pieces).at_least(bounds)
 
 
-def surveyed(setup: AnnealingSetup, n_sweeps: int | None = None, examples: Array | None = None) -> Annealer:
-    """An annealer for a single row, after its plain run, the search for modes, and their pilots."""
-    annealer = _started(setup, n_sweeps, examples)
+def after_pilots(setup: AnnealingSetup, n_sweeps: int | None, examples: Array | None) -> StratifiedAIS:
+    """The estimator for a single row, after its plain run, the search for modes, and their pilots."""
+    ais = _after_plain_run(setup, n_sweeps, examples)
     search = _search(setup, n_sweeps)
-    [modes] = search.find(examples, _heaviest_first(annealer.plain.walk))
-    annealer.bound = search.bound(modes)
-    walk = annealer.plain.walk
-    is_even = LogMean.of(walk.counted).ess[0] >= EVEN * setup.n_chains
+    [modes] = search.find(examples, _heaviest_first(ais.plain.walk))
+    ais.bound = search.bound(modes)
+    walk = ais.plain.walk
+    is_even = LogMean.of(walk.counted).ess[0] >= MIN_ESS * setup.n_chains
     # A run of very few sweeps would add nothing to a mode's bound.
-    if n_sweeps is None or (
-        n_sweeps >= FIRST_SWEEPS and not (is_even and _is_covered(search, modes, walk, 0, 0.0))
-    ):
-        annealer.add_modes(search, modes, min(n_sweeps or TRUSTED_SWEEPS, TRUSTED_SWEEPS))
-    return annealer
+    if n_sweeps is None:
+        ais.add_modes(search, modes)
+    elif n_sweeps >= FIRST_SWEEPS and not (is_even and _is_covered(search, modes, walk, 0, 0.0)):
+        ais.add_modes(search, modes, min(n_sweeps, TRUSTED_SWEEPS))
+    return ais
 
 
 def distinct_rows(rows: Array, chosen: Array) -> list[Array]:
@@ -98,17 +96,17 @@ def _heaviest_first(walk: Walk) -> Array:
     return np.take_along_axis(walk.states, np.argsort(-walk.counted, axis=1)[..., None], axis=1)
 
 
-def _started(setup: AnnealingSetup, n_sweeps: int | None, examples: Array | None) -> Annealer:
-    annealer = Annealer(setup)
+def _after_plain_run(setup: AnnealingSetup, n_sweeps: int | None, examples: Array | None) -> StratifiedAIS:
+    ais = StratifiedAIS(setup)
     if n_sweeps is None:
-        annealer.warm_up()
+        ais.warm_up()
     else:
-        annealer.run_plain(n_sweeps, examples)
-    return annealer
+        ais.run_plain(n_sweeps, examples)
+    return ais
 
 
-def _finished(annealer: Annealer, n_sweeps: int | None, tolerance: float) -> Estimate:
-    return annealer.adaptive(tolerance) if n_sweeps is None else annealer.fixed(n_sweeps)
+def _finished(ais: StratifiedAIS, n_sweeps: int | None, tolerance: float) -> Estimate:
+    return ais.adaptive(tolerance) if n_sweeps is None else ais.fixed(n_sweeps)
 
 
 def _one_by_one(
@@ -121,7 +119,8 @@ def _one_by_one(
 ) -> list[tuple[Array, Estimate]]:
     """An estimate for each distinct row among the `chosen`, with the rows that it serves."""
     pieces: list[tuple[Array, Estimate]] = []
-    kinds, spare = distinct_rows(setup.rows, chosen), (1 - share) * min(setup.seconds_left, 1e9)
+    kinds = distinct_rows(setup.rows, chosen)
+    spare = (1 - share) * min(setup.seconds_left, 1e9)
     for number, same in enumerate(kinds):
         seconds = time_for_one(setup.seconds_left - spare, len(kinds) - number)
         alone = setup.for_rows(setup.rows[same[:1]], max(setup.n_chains, CHAINS_ALONE), seconds)
@@ -137,10 +136,10 @@ def _is_covered(search: ModeSearch, modes: Modes, walk: Walk, row: int, unseen_s
     for means in modes.means:
         # In its own variance each feature adds 1 at most. Correlations may double that, or flip a unit.
         cells.add(means, 2 * means.size + 1 / LEAST_VARIANCE)
-    census = Census.of([walk], cells, row)
-    weights, errors = census.weights[PLAIN, ::2], census.errors[PLAIN, ::2]
+    found = CellWeights.of([walk], cells, row)
+    weights, errors = found.weights[PLAIN, ::2], found.errors[PLAIN, ::2]
     if not search.gives_bounds:
         return bool(weights.all())
-    bounds = np.exp(np.minimum(modes.log_weights - census.log_unit, 100))
-    is_unseen = (weights == 0) & (bounds > unseen_share * census.weights.sum())
-    return not (is_unseen | (bounds > weights + AGREED * errors)).any()
+    bounds = np.exp(np.minimum(modes.log_weights - found.log_unit, 100))
+    is_unseen = (weights == 0) & (bounds > unseen_share * found.weights.sum())
+    return not (is_unseen | (bounds > weights + MAX_SIGMAS * errors)).any()

@@ -1,7 +1,7 @@
-"""Split the states into cells around the modes, and let the run that knows a cell best weigh it.
+"""The cells of stratified AIS, and the choice of the run that estimates each.
 
-Any run's weights, kept to the chains that end in one cell, have that cell's part of Z as their mean.
-A run that rarely reaches a cell falls short there, so an estimate that is clearly higher refutes it.
+If the chains that end outside a cell count as zero, any run's mean weight is that cell's part of Z.
+A run that rarely reaches a cell underestimates it, so a clearly higher estimate refutes that run.
 """
 
 from __future__ import annotations
@@ -20,11 +20,11 @@ from ebm.runtime.checks import Array
 
 PLAIN = 0
 """The position of the plain run among the runs."""
-EVEN = 0.25
-"""Below this share of effective chains, the weights cannot tell their own variance."""
-AGREED = 3.0
-"""In standard errors."""
-SLIGHT = 0.02
+MIN_ESS = 0.25
+"""With a lower ESS per chain, the weights are uneven: their variance cannot be estimated."""
+MAX_SIGMAS = 3.0
+"""Two estimates agree if they differ by this many standard errors at most."""
+NEGLIGIBLE = 0.02
 """A share of Z that the error bar of any run covers."""
 LEAST_VARIANCE = 0.01
 """A unit that a mode holds fixed counts as having this variance, when a state's distance is measured."""
@@ -78,8 +78,8 @@ class Cells:
         return (((x - centres) / self.scales) ** 2 / (variances + LEAST_VARIANCE)).sum(axis=1)
 
 
-class Census(NamedTuple):
-    """What each run found in each cell: arrays of (n_runs, n_cells), in units of ``exp(log_unit)``."""
+class CellWeights(NamedTuple):
+    """Each run's estimate of each cell: arrays of (n_runs, n_cells), in units of ``exp(log_unit)``."""
 
     weights: Array
     errors: Array
@@ -90,7 +90,7 @@ class Census(NamedTuple):
     log_unit: float
 
     @classmethod
-    def of(cls, walks: list[Walk], cells: Cells, row: int = 0) -> Census:
+    def of(cls, walks: list[Walk], cells: Cells, row: int = 0) -> CellWeights:
         log_unit = float(finite_or_zero(np.max([walk.counted[row].max() for walk in walks])))
         found = []
         for walk in walks:
@@ -99,48 +99,47 @@ class Census(NamedTuple):
             ess = np.divide(sums**2, squares, out=np.zeros(len(cells)), where=squares > 0)
             one_chain = squares.sum() / (sums.sum() or 1.0)
             errors = np.sqrt(np.maximum(squares - sums**2 / own.size, 0) + one_chain**2)
-            found.append((sums / own.size, errors / own.size, ess, ess >= EVEN * own.size))
+            found.append((sums / own.size, errors / own.size, ess, ess >= MIN_ESS * own.size))
         weights, errors, ess, is_even = map(np.array, zip(*found, strict=True))
         return cls(weights, errors, ess, is_even, log_unit)
 
     @property
-    def least(self) -> Array:
-        """What each run shows a cell to weigh at least. An unbiased estimate is rarely far too high."""
+    def lower(self) -> Array:
+        """A lower confidence bound on each weight. An unbiased estimate is rarely far too high."""
         return self.weights * np.exp(-2 * self.errors / np.where(self.weights > 0, self.weights, 1.0))
 
     @property
     def is_refuted(self) -> Array:
-        return self.weights + AGREED * self.errors < self.least.max(axis=0)
+        return self.weights + MAX_SIGMAS * self.errors < self.lower.max(axis=0)
 
     def owners(self, is_steady: Array) -> Array:
-        """The run that is to weigh each cell: the most precise even one, else the plain one if it can.
+        """The run that estimates each cell: the most precise with even weights, else the plain one.
 
-        A run that is not steady has chains that leave its mode slowly, so that its evenness proves nothing.
+        Even weights prove nothing for a run that is not steady, whose chains drift out of its mode.
         """
-        is_refuted, cells = self.is_refuted, np.arange(self.weights.shape[1])
+        is_refuted = self.is_refuted
+        cells = np.arange(self.weights.shape[1])
         most = self.weights.max(axis=0)
-        is_missed = is_refuted[PLAIN] | ((self.weights[PLAIN] < most / 10) & (most > SLIGHT * most.sum()))
-        owners = np.where(is_missed, self.least.argmax(axis=0), PLAIN)
+        is_missed = is_refuted[PLAIN] | ((self.weights[PLAIN] < most / 10) & (most > NEGLIGIBLE * most.sum()))
+        owners = np.where(is_missed, self.lower.argmax(axis=0), PLAIN)
         # Cells that are each too light for the plain run to miss can add up to much.
-        if self.least.max(axis=0).sum() > self.weights[PLAIN].sum() + AGREED * self._error_of_sum(PLAIN):
-            owners = np.where(self.ess[PLAIN] == 0, self.least.argmax(axis=0), owners)
+        if self.lower.max(axis=0).sum() > self.weights[PLAIN].sum() + MAX_SIGMAS * self._plain_error():
+            owners = np.where(self.ess[PLAIN] == 0, self.lower.argmax(axis=0), owners)
         errors = np.where(self.is_even & is_steady[:, None] & ~is_refuted, self.errors, np.inf)
         precise = np.where(errors.min(axis=0) < np.inf, errors.argmin(axis=0), owners)
-        if (
-            self.weights[PLAIN].sum() - 2 * self._error_of_sum(PLAIN)
-            < 1.05 * self.weights[precise, cells].sum()
-        ):
+        plain_lower = self.weights[PLAIN].sum() - 2 * self._plain_error()
+        if plain_lower < 1.05 * self.weights[precise, cells].sum():
             owners = precise
         # A cell that no run has seen goes with the core beside it.
         return np.where(self.ess.any(axis=0), owners, owners[cells - cells % 2])
 
     def missed(self, owners: Array) -> float:
-        """The weight that other runs show the `owners` to have missed, over the weight that those found."""
+        """The weight that other runs prove the `owners` to have missed, relative to the owners' total."""
         cells = np.arange(owners.size)
         own = self.weights[owners, cells]
-        missed = (self.least.max(axis=0) - own)[self.is_refuted[owners, cells]].sum()
+        missed = (self.lower.max(axis=0) - own)[self.is_refuted[owners, cells]].sum()
         return float(missed / (own.sum() or np.finfo(float).tiny ** 0.5))
 
-    def _error_of_sum(self, run: int) -> float:
-        weights, ess = self.weights[run], self.ess[run]
+    def _plain_error(self) -> float:
+        weights, ess = self.weights[PLAIN], self.ess[PLAIN]
         return float(np.sqrt((weights[ess > 0] ** 2 / ess[ess > 0]).sum()))

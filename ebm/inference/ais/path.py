@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ BATCH_ENTRIES = 1 << 20
 """Rows of clamps are annealed in batches of about this many chains times features."""
 
 Tick = Callable[[int], None]
-"""Hears, every few milliseconds, how many sweeps of single chains were done."""
+"""Called every few milliseconds with the number of sweeps of single chains since the last call."""
 
 
 class Walk(NamedTuple):
@@ -54,6 +55,7 @@ class Walk(NamedTuple):
         return Walk._make(joined + [a + share * (b - a) for a, b in zip(self[3:], other[3:], strict=True)])
 
 
+@dataclass
 class Path:
     """``q_t = q_0 ** (1 - t) * p ** t``, where q_0 has independent units with the log-odds `anchor`.
 
@@ -61,30 +63,22 @@ class Path:
     Each of the `rows` of clamps, with NaN for free units, gets up to `n_chains` chains.
     """
 
-    def __init__(
-        self,
-        model: Model,
-        device: Device,
-        rows: Array,
-        n_chains: int,
-        *,
-        beta: float,
-        anchor: Array,
-        penalty: float,
-    ) -> None:
-        self.model, self.rows = model, rows
-        self.beta, self.anchor, self.penalty = beta, anchor, penalty
-        self.is_free = np.asarray(np.isnan(rows).any(axis=0))
-        step = max(1, BATCH_ENTRIES // (n_chains * model.n_features))
-        self.batches = [slice(first, first + step) for first in range(0, len(rows), step)]
+    model: Model
+    device: Device
+    rows: Array
+    n_chains: int
+    beta: float
+    anchor: Array
+    penalty: float
+
+    def __post_init__(self) -> None:
+        self.is_free = np.asarray(np.isnan(self.rows).any(axis=0))
+        step = max(1, BATCH_ENTRIES // (self.n_chains * self.model.n_features))
+        self.batches = [slice(first, first + step) for first in range(0, len(self.rows), step)]
+        size = min(len(self.rows), step) * self.n_chains
+        beta, anchor, penalty = self.beta, self.anchor / self.beta, self.penalty / self.beta
         self.plan = Plan(
-            model,
-            device,
-            min(len(rows), step) * n_chains,
-            clamped=~self.is_free,
-            beta=self.beta,
-            anchor=anchor / self.beta,
-            penalty=penalty / self.beta,
+            self.model, self.device, size, clamped=~self.is_free, beta=beta, anchor=anchor, penalty=penalty
         )
         self.hard_tables = [factor for factor in self.plan.tabular if np.isinf(factor.table).any()]
 
@@ -101,9 +95,8 @@ class Path:
             gains = self._walk(chains, schedule, tick).reshape(-1, *is_open.shape)
             log_weights = np.where(is_open, gains.sum(axis=0) + self._log_start(rows)[:, None], -np.inf)
             allowed = is_open & self._obey(chains, self.hard_tables).reshape(is_open.shape)
-            spread = gains - gains.mean(
-                axis=2, keepdims=True, where=is_open | ~is_open.any(axis=1, keepdims=True)
-            )
+            counts = is_open | ~is_open.any(axis=1, keepdims=True)
+            spread = gains - gains.mean(axis=2, keepdims=True, where=counts)
             variances = (spread**2 * is_open).mean(axis=2).T
             states = chains.states.reshape(*is_open.shape, -1)
             walks.append((log_weights, allowed, states, is_open.mean(axis=1), variances))
@@ -113,7 +106,7 @@ class Path:
     def backward(
         self, schedule: AnnealingSchedule, states: Array, seed: np.random.SeedSequence, tick: Tick
     ) -> Array:
-        """Melt `states` (n_rows, n, n_units). If they come from the model, the weights' mean is 1 / Z."""
+        """Run back from `states` (n_rows, n, n_units). For draws from the model, the mean weight is 1 / Z."""
         log_weights = np.empty(states.shape[:2])
         for number, batch in enumerate(self.batches):
             rows = self.rows[batch]
@@ -136,9 +129,8 @@ class Path:
         base = self.model.copy()
         base.terms = [term for group in base.groups.values() for term in group.terms]
         for group in base.groups.values():
-            group.bias.parameters = (
-                self.anchor[group.columns].reshape(group.bias.parameters.shape) / self.beta
-            )
+            bias = self.anchor[group.columns] / self.beta
+            group.bias.parameters = bias.reshape(group.bias.parameters.shape)
         states = exact.sample(base, n_chains, beta=self.beta, clamp=rows, seed=chains.rng)
         chains.states = states.reshape(chains.n_chains, -1)
         return chains

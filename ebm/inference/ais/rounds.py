@@ -1,4 +1,11 @@
-"""Weigh a model's modes by runs from several anchors, until the error bar can be believed."""
+"""Stratified AIS: split the states into cells around the modes, and add up an estimate of each cell's Z.
+
+1. The plain run anneals from a broad distribution, as ordinary AIS does (`warm_up`).
+2. Each mode that a search found gets a short pilot run from its own mean field (`add_modes`).
+3. Each cell goes to the run that estimates it best. The cells of one run form a stratum.
+4. Runs grow until their weights are even, and are repeated until the error is small (`adaptive`).
+5. Reverse runs check the sum, and widen its error bar (`_cross_checked`).
+"""
 
 from __future__ import annotations
 
@@ -8,7 +15,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ebm.inference.ais.cells import AGREED, EVEN, PLAIN, SLIGHT, Cells, Census
+from ebm.inference.ais.cells import MAX_SIGMAS, MIN_ESS, NEGLIGIBLE, PLAIN, Cells, CellWeights
 from ebm.inference.ais.run import (
     FIRST_SWEEPS,
     REVERSE_SHARE,
@@ -17,33 +24,35 @@ from ebm.inference.ais.run import (
     AnnealingSetup,
     OutOfTime,
 )
-from ebm.inference.ais.stratum import LONG_ENOUGH, TRUSTED_SWEEPS, Stratum, shares_of
+from ebm.inference.ais.stratum import MAX_VARIANCE, TRUSTED_SWEEPS, Stratum, shares_of
 from ebm.inference.ais.weights import LogMean, shortfall
 from ebm.inference.estimate import Estimate
 from ebm.inference.exact.snapshot import finite_or_zero, log_sum_exp
 from ebm.inference.mean_field import feature_scales
-from ebm.inference.modes.search import HEAVY, Modes, ModeSearch, squared_distances
+from ebm.inference.modes.search import CUTOFF, Modes, ModeSearch, squared_distances
 from ebm.runtime.checks import Array
 
-MAX_GROWTH = 8
+MAX_GROWTH, MIN_GROWTH = 8, 1.5
+"""Limits on the factor by which a run is lengthened."""
 PILOT_SWEEPS, PILOT_CHAINS = 64, 32
 ROUNDING = 1e-3
 PILOT_SHARE = 0.1
 FEWEST_MODES, MOST_MODES = 12, 300
-"""So many modes get a pilot however weak their bounds are, and so many if they are heavy."""
-LARGE = 0.05
+"""Pilots go to the first FEWEST_MODES whatever their bounds, and to up to MOST_MODES with high ones."""
+LARGE_SHARE = 0.05
 """A stratum with this share of Z gets all chains."""
 
 
-class Annealer:
+class StratifiedAIS:
     """Estimates log Z for each row of clamps. Modes get runs of their own where there is a single row."""
 
     def __init__(self, setup: AnnealingSetup) -> None:
-        self.setup, self.plain = setup, AnnealingRun(setup)
+        self.setup = setup
+        self.plain = AnnealingRun(setup)
         self.runs = [self.plain]
         self.cells = Cells(setup.model, feature_scales(setup.model, setup.beta))
         self.owners = np.array([PLAIN])
-        self.renewed: set[AnnealingRun] = set()
+        self.repeated: set[AnnealingRun] = set()
         self.bound = -math.inf
         self.may_miss_modes = False
         self.left_out = 0.0
@@ -67,27 +76,28 @@ class Annealer:
         plain = self.plain
         plain.forward(FIRST_SWEEPS)
         with contextlib.suppress(OutOfTime):
-            while plain.n_sweeps < TRUSTED_SWEEPS and (growth := self._affordable([plain])) >= 1.5:
+            while plain.n_sweeps < TRUSTED_SWEEPS and (growth := self._max_growth([plain])) >= MIN_GROWTH:
                 plain.adapt()
                 plain.forward(int(plain.n_sweeps * min(growth, MAX_GROWTH)))
-            if plain.n_sweeps >= TRUSTED_SWEEPS and self.strata()[PLAIN].unevenness > LONG_ENOUGH:
+            if plain.n_sweeps >= TRUSTED_SWEEPS and self.strata()[PLAIN].log_variance > MAX_VARIANCE:
                 plain.try_anchor()
 
     def add_modes(self, search: ModeSearch, modes: Modes, most_sweeps: int = TRUSTED_SWEEPS) -> None:
         """Give a pilot to each mode that may matter, and keep the runs that find any weight."""
-        log_z, untried = max(self.bound, _log_z(self.plain)), np.ones(len(modes.means), dtype=bool)
+        log_z = max(self.bound, _log_z(self.plain))
+        untried = np.ones(len(modes.means), dtype=bool)
         with contextlib.suppress(OutOfTime):
             for number, (means, fields, log_weight) in enumerate(zip(*modes, strict=True)):
-                is_heavy = log_weight > log_z - HEAVY or not search.gives_bounds
+                is_heavy = log_weight > log_z - CUTOFF or not search.gives_bounds
                 if number >= (MOST_MODES if is_heavy else FEWEST_MODES):
                     break
                 if not self._is_within_a_run(means, log_weight if search.gives_bounds else -math.inf):
                     log_z = max(log_z, self._pilot(means, fields, log_z, most_sweeps))
-                untried[number] = log_weight < log_z - HEAVY
+                untried[number] = log_weight < log_z - CUTOFF
         if search.gives_bounds and untried.any():
             shares = np.exp(modes.log_weights - np.logaddexp.reduce([log_z, *modes.log_weights[~untried]]))
             self.left_out = float(shares[untried].sum())
-        self.may_miss_modes = not search.is_complete or self.left_out > LARGE
+        self.may_miss_modes = not search.is_complete or self.left_out > LARGE_SHARE
 
     def _is_within_a_run(self, means: Array, bound: float) -> bool:
         """Whether the run from the nearest mode spreads to this one, and finds its weight there."""
@@ -96,20 +106,19 @@ class Annealer:
             return False
         nearest = int(squared_distances(means[None], cells.centres, cells.scales).argmin())
         walk, pair = self.runs[1 + nearest].walk, np.array([cells.centres[nearest], means])
-        is_there = (
-            squared_distances(cells.model.features(walk.states[0]), pair, cells.scales).argmin(axis=1) == 1
-        )
+        distances = squared_distances(cells.model.features(walk.states[0]), pair, cells.scales)
+        is_there = distances.argmin(axis=1) == 1
         there = LogMean.of(np.where(is_there, walk.counted, -np.inf))
-        return bool(EVEN / 2 < is_there.mean() < 1 - EVEN / 2 and there.value[0] > bound - 1)
+        return bool(MIN_ESS / 2 < is_there.mean() < 1 - MIN_ESS / 2 and there.value[0] > bound - 1)
 
     def _pilot(self, means: Array, fields: Array, log_z: float, most_sweeps: int) -> float:
         run = AnnealingRun(self.setup, fields)
         run.forward(min(PILOT_SWEEPS, most_sweeps), PILOT_CHAINS)
-        hope = _log_z(run) + shortfall(run.walk.counted)
-        if hope > log_z - HEAVY / 2 and run.walk.variances.sum() > LONG_ENOUGH and most_sweeps > PILOT_SWEEPS:
+        is_promising = _log_z(run) + shortfall(run.walk.counted) > log_z - CUTOFF / 2
+        if is_promising and run.walk.variances.sum() > MAX_VARIANCE and most_sweeps > PILOT_SWEEPS:
             run.adapt()
             run.forward(most_sweeps, PILOT_CHAINS)
-        if _log_z(run) + shortfall(run.walk.counted) > log_z - HEAVY:
+        if _log_z(run) + shortfall(run.walk.counted) > log_z - CUTOFF:
             self.runs.append(run)
             self.cells.add(means)
             self.cells.widen(len(self.runs) - 2, run.walk.states[0])
@@ -121,18 +130,17 @@ class Annealer:
         strata = self.strata()
         for stratum, share in zip(strata, shares_of(strata).mean(axis=1), strict=True):
             if stratum.run is not self.plain:
-                is_short = stratum.unevenness > LONG_ENOUGH and share > LARGE
+                is_short = stratum.log_variance > MAX_VARIANCE and share > LARGE_SHARE
+                length = n_sweeps if is_short else min(n_sweeps, TRUSTED_SWEEPS)
                 stratum.run.adapt()
-                stratum.run.forward(
-                    min(n_sweeps, n_sweeps if is_short else TRUSTED_SWEEPS), self._chains(share)
-                )
+                stratum.run.forward(length, self._chains(share))
         strata = self.strata()
         estimate = self._total(strata)
         if len(self.setup.rows) == 1:
             # Uneven weights understate their own error.
-            gaps = [shortfall(s.log_weights) if s.unevenness > LONG_ENOUGH else 0.0 for s in strata]
-            hope = log_sum_exp(np.array([s.log_z.value + gap for s, gap in zip(strata, gaps, strict=True)]))
-            short = np.maximum(hope - finite_or_zero(estimate.value), 0)
+            gaps = [shortfall(s.log_weights) if s.log_variance > MAX_VARIANCE else 0.0 for s in strata]
+            high = log_sum_exp(np.array([s.log_z.value + gap for s, gap in zip(strata, gaps, strict=True)]))
+            short = np.maximum(high - finite_or_zero(estimate.value), 0)
             estimate = replace(estimate, stderr=np.hypot(estimate.stderr, short))
         return replace(estimate, converged=None).at_least(self.bound)
 
@@ -143,118 +151,118 @@ class Annealer:
         pooled, until the standard error is within `tolerance` and the plain run, which may hold many
         modes, has its share of `least_ess` effective chains.
         """
-        doubted: list[Stratum] = []
+        unconfirmed: list[Stratum] = []
         with contextlib.suppress(OutOfTime):
             while True:
                 self._assign()
-                is_last = not self._renew(doubted or self._short())
-                if self._leaks():
+                is_last = not self._lengthen(unconfirmed or self._too_short())
+                if any(stratum.escape_share > NEGLIGIBLE for stratum in self._significant()):
+                    # The longer runs have shown that a mode is not isolated.
                     self._assign()
-                doubted, is_long = [], all(stratum.is_long for stratum in self._mattering())
+                is_long = all(stratum.is_long for stratum in self._significant())
+                unconfirmed = []
                 if is_long:
                     self._pool(tolerance, least_ess)
-                is_last = is_last or self._affordable([s.run for s in self._mattering()], REVERSE_SHARE) < 1.5
-                if is_last or (is_long and self._missed() < SLIGHT):
+                runs = [stratum.run for stratum in self._significant()]
+                is_last = is_last or self._max_growth(runs, REVERSE_SHARE) < MIN_GROWTH
+                if is_last or (is_long and self._missed(self.owners) < NEGLIGIBLE):
                     estimate = self._cross_checked()
                     if is_last or estimate.converged or self._has_too_many_modes():
                         return estimate.at_least(self.bound)
-                    doubted = self._mattering()
+                    unconfirmed = self._significant()
         return self._total(self.strata()).at_least(self.bound)
 
     def strata(self) -> list[Stratum]:
-        """The plain run's, though it may be empty, and those of the other runs that own any cell."""
-        return [
-            Stratum.of(self.runs[n], self.cells, self.owners == n) for n in np.union1d(PLAIN, self.owners)
-        ]
+        """One stratum for each run that owns a cell. The plain run's comes first, even if it is empty."""
+        numbers = np.union1d(PLAIN, self.owners)
+        return [Stratum.of(self.runs[n], self.cells, self.owners == n) for n in numbers]
 
-    def is_hopeless(self, quickly: bool) -> bool:
-        """Whether no run that fits in the time could even the weights, or `quickly`, no short plain one."""
+    def cannot_converge(self, quickly: bool) -> bool:
+        """Whether the weights cannot become even in time; if `quickly`, without a long plain run."""
         self._assign()
-        uneven = [stratum.run for stratum in self._short() if stratum.unevenness > LONG_ENOUGH]
+        uneven = [stratum.run for stratum in self._too_short() if stratum.log_variance > MAX_VARIANCE]
         variance = min((float(run.walk.variances.sum()) for run in uneven), default=0.0)
         if quickly and self.plain in uneven and self.plain.walk.variances.sum() > UNEVEN_VARIANCE:
             return True
-        return bool(uneven) and variance > MAX_GROWTH * self._affordable(uneven)
+        return bool(uneven) and variance > MAX_GROWTH * self._max_growth(uneven)
 
     def plain_misses(self) -> bool:
         """Whether the plain path, which tempering would take too, has been shown to miss much weight."""
-        return len(self.runs) > 1 and self._census().missed(np.full(len(self.cells), PLAIN)) > LARGE
+        return self._missed(np.full(len(self.cells), PLAIN)) > LARGE_SHARE
 
     def _whole(self, run: AnnealingRun) -> Stratum:
         return Stratum.of(run, self.cells, np.ones(1, dtype=bool))
 
-    def _short(self) -> list[Stratum]:
-        """The strata to lengthen. Where the plain run finds about as much as all, it goes first."""
-        short, plain = [s for s in self._mattering() if not s.is_long], self._whole(self.plain)
-        is_close = (plain.log_z.value > self._total(self.strata()).value - HEAVY / 2).all()
+    def _too_short(self) -> list[Stratum]:
+        """The strata to lengthen, or only the plain run if it finds nearly all of Z and may replace them."""
+        short = [s for s in self._significant() if not s.is_long]
+        plain = self._whole(self.plain)
+        is_close = (plain.log_z.value > self._total(self.strata()).value - CUTOFF / 2).all()
         is_cheap = all(MAX_GROWTH**2 * s.run.n_sweeps > self.plain.n_sweeps for s in short)
-        is_needed = any(s.run.is_plain or s.is_growing or s.unevenness > LONG_ENOUGH for s in short)
+        is_needed = any(s.run.is_plain or s.is_growing or s.log_variance > MAX_VARIANCE for s in short)
         return [plain] if is_close and is_cheap and is_needed and not plain.is_long else short
 
-    def _census(self) -> Census:
-        return Census.of([run.walk for run in self.runs], self.cells)
+    def _cell_weights(self) -> CellWeights:
+        return CellWeights.of([run.walk for run in self.runs], self.cells)
 
     def _assign(self) -> None:
+        """Decide which run estimates each cell."""
         if len(self.runs) > 1:
-            # Until the plain run can take over its cells, a run that is not steady gets more time.
-            is_steady, is_plain_long = [True], self._whole(self.plain).is_long
+            # A run whose chains drift out of its mode loses its cells only once the plain run is long.
+            is_plain_long = self._whole(self.plain).is_long
+            is_steady = [True]
             for mode, run in enumerate(self.runs[1:]):
-                is_isolated = self.cells.widen(mode, run.walk.states[0]) > 1 - SLIGHT
+                is_isolated = self.cells.widen(mode, run.walk.states[0]) > 1 - NEGLIGIBLE
                 is_steady.append(not is_plain_long or (is_isolated and not self._whole(run).is_growing))
-            self.owners = self._census().owners(np.array(is_steady))
+            self.owners = self._cell_weights().owners(np.array(is_steady))
 
-    def _leaks(self) -> bool:
-        """Whether the longer rounds have shown that a mode is not isolated."""
-        return any(stratum.leak > SLIGHT for stratum in self._mattering())
-
-    def _missed(self) -> float:
-        return self._census().missed(self.owners) if len(self.runs) > 1 else 0.0
+    def _missed(self, owners: Array) -> float:
+        return self._cell_weights().missed(owners) if len(self.runs) > 1 else 0.0
 
     def _has_too_many_modes(self) -> bool:
         """Whether modes were left out that the plain run cannot be trusted to weigh."""
         return self.may_miss_modes and (self.plain_misses() or self.setup.seconds_left < 0)
 
-    def _mattering(self) -> list[Stratum]:
+    def _significant(self) -> list[Stratum]:
+        """All strata but the lightest, which together have a negligible share of Z at best."""
         strata = self.strata()
         if len(strata) == 1:
             return strata
-        hopes = np.array([stratum.hope for stratum in strata])
-        shares = np.exp(np.minimum(hopes - finite_or_zero(self._total(strata).value), 0))
+        highs = np.array([stratum.optimistic_log_z for stratum in strata])
+        shares = np.exp(np.minimum(highs - finite_or_zero(self._total(strata).value), 0))
         order = shares.argsort()
-        return [strata[number] for number in order[shares[order].cumsum() > SLIGHT]] or strata
+        return [strata[number] for number in order[shares[order].cumsum() > NEGLIGIBLE]] or strata
 
     def _chains(self, share: float) -> int:
-        return self.setup.n_chains if share > LARGE else min(PILOT_CHAINS, self.setup.n_chains)
+        return self.setup.n_chains if share > LARGE_SHARE else min(PILOT_CHAINS, self.setup.n_chains)
 
-    def _affordable(self, runs: list[AnnealingRun], rounds_first: float = 0) -> float:
-        """How many times as long a round of these runs still fits, with its reverse and a margin."""
+    def _max_growth(self, runs: list[AnnealingRun], rounds_first: float = 0) -> float:
+        """The factor by which these runs can be lengthened in the time left, with a reverse run."""
         seconds = max(sum(run.seconds for run in runs), 1e-9)
         return (self.setup.seconds_left / seconds - rounds_first) / (1.3 + REVERSE_SHARE)
 
-    def _renew(self, short: list[Stratum]) -> bool:
+    def _lengthen(self, short: list[Stratum]) -> bool:
         """Lengthen the `short` strata, and say whether time allowed that.
 
-        The other runs that weigh anything are done once more, since the pilots that won them their cells
-        would overstate those.
+        Other runs are repeated once: a pilot that won its cells by a high estimate is biased upwards.
         """
         # The variance of the log weights falls about in proportion to the length.
-        growths = {s.run: float(np.clip(2.5 * s.unevenness / LONG_ENOUGH, 2, MAX_GROWTH)) for s in short}
+        growths = {s.run: float(np.clip(2.5 * s.log_variance / MAX_VARIANCE, 2, MAX_GROWTH)) for s in short}
         growths |= {run: TRUSTED_SWEEPS / run.n_sweeps for run in growths if run.n_sweeps < TRUSTED_SWEEPS}
         if any(stratum.run.n_sweeps >= self.plain.n_sweeps for stratum in short):
             # While a mode's run is not even, the plain one may prove the better.
             growths.setdefault(self.plain, 2.0)
         strata = self.strata()
         shares = dict(zip([s.run for s in strata], shares_of(strata).mean(axis=1), strict=True))
-        affordable = self._affordable(list(growths))
-        if affordable < 1.5:
+        affordable = self._max_growth(list(growths))
+        if affordable < MIN_GROWTH:
             return False
         for run in shares | growths:
+            has_weight = len(shares) > 1 and shares.get(run, 0) > NEGLIGIBLE / len(shares)
             if run in growths:
                 run.adapt()
-            if run in growths or (
-                run not in self.renewed and len(shares) > 1 and shares[run] > SLIGHT / len(shares)
-            ):
-                self.renewed.add(run)
+            if run in growths or (has_weight and run not in self.repeated):
+                self.repeated.add(run)
                 n_sweeps = math.ceil(run.n_sweeps * min(growths.get(run, 1), max(affordable, 1)))
                 run.forward(n_sweeps, None if run is self.plain else self._chains(shares.get(run, 0.0)))
         return all(growth < affordable for growth in growths.values())
@@ -270,28 +278,32 @@ class Annealer:
                 run = self.plain
             else:
                 return
-            if self._affordable([run]) <= 1 or not all(s.is_long for s in self._mattering()):
+            if self._max_growth([run]) <= 1 or not all(s.is_long for s in self._significant()):
                 return
             run.repeat()
 
     def _total(self, strata: list[Stratum]) -> Estimate:
-        shares, (values, _, ess) = shares_of(strata), np.array([s.log_z for s in strata]).swapaxes(0, 1)
+        shares = shares_of(strata)
+        values, _, ess = np.array([s.log_z for s in strata]).swapaxes(0, 1)
         spread = (shares**2 / np.maximum(ess, 1)).sum(axis=0)
         total_ess = np.divide(1, spread, out=np.zeros(spread.shape), where=spread > 0)
         stderr = np.sqrt(((shares * [s.relative_error for s in strata]) ** 2).sum(axis=0))
         if len(strata) > 1:
-            # What the plain run no longer answers for, a mode's run or the search may have cut off.
-            stderr = np.hypot(stderr, (1 - shares[PLAIN]) * (SLIGHT / 2 + self.left_out))
+            # Outside the plain run's cells, weight may lie beyond a run's reach, or in modes without one.
+            stderr = np.hypot(stderr, (1 - shares[PLAIN]) * (NEGLIGIBLE / 2 + self.left_out))
         return Estimate(log_sum_exp(values), stderr, "AIS", total_ess, converged=False)
 
     def _cross_checked(self) -> Estimate:
         """Run back from the final states, resampled, and widen the error bar to cover the difference."""
         strata = self.strata()
         estimate, shares = self._total(strata), shares_of(strata)
-        if not (found := estimate.value > -np.inf).any():
+        found = estimate.value > -np.inf
+        if not found.any():
             return estimate
         backs = [
-            stratum.run.reverse(stratum.kept) if share.mean() >= min(LARGE, shares.max()) else stratum.log_z
+            stratum.run.reverse(stratum.kept)
+            if share.mean() >= min(LARGE_SHARE, shares.max())
+            else stratum.log_z
             for stratum, share in zip(strata, shares, strict=True)
         ]
         reverse = log_sum_exp(np.array([back.value for back in backs]))
@@ -299,12 +311,12 @@ class Annealer:
         variance = estimate.stderr**2 + ((shares * [back.stderr for back in backs]) ** 2).sum(axis=0)
         is_even = all(
             s.is_long
-            or (s.log_z.ess.mean() >= EVEN * s.kept.sum(axis=1).mean() and s.run.n_sweeps >= PILOT_SWEEPS)
-            for s in self._mattering()
+            or (s.log_z.ess.mean() >= MIN_ESS * s.kept.sum(axis=1).mean() and s.run.n_sweeps >= PILOT_SWEEPS)
+            for s in self._significant()
         )
-        is_whole = found.all() and self._missed() < SLIGHT and not self._has_too_many_modes()
-        agree = abs(gap.mean()) <= AGREED * np.sqrt(variance.mean() / len(gap)) + ROUNDING
-        converged = bool(is_even and is_whole and agree)
+        is_whole = self._missed(self.owners) < NEGLIGIBLE and not self._has_too_many_modes()
+        agree = abs(gap.mean()) <= MAX_SIGMAS * np.sqrt(variance.mean() / len(gap)) + ROUNDING
+        converged = bool(found.all() and is_even and is_whole and agree)
         # Where the two agree, the gap is mostly the noise of the fewer reverse chains.
         stderr = np.hypot(estimate.stderr, gap / (4 if converged else 2))
         return replace(estimate, stderr=stderr, reverse=reverse, converged=converged)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,35 +37,32 @@ class OutOfTime(Exception):
     pass
 
 
+@dataclass
 class AnnealingSetup:
     """What the runs for some `rows` of clamps share: the model, the random streams and the clock."""
 
-    def __init__(
-        self,
-        model: Model,
-        device: Device,
-        rows: Array,
-        n_chains: int,
-        beta: float,
-        seed: np.random.SeedSequence,
-        report: Report,
-        seconds: float,
-    ) -> None:
-        self.model, self.device, self.rows, self.n_chains = model, device, rows, n_chains
-        self.report, self.watch, self.deadline = report, Stopwatch(), seconds
-        self.seeds = (stream(seed, number) for number in itertools.count())
-        scale = float(np.sqrt(np.mean(field_scales(model) ** 2)))
-        self.beta = beta or HOTTEST / (scale or 1.0)
+    model: Model
+    device: Device
+    rows: Array
+    n_chains: int
+    beta: float
+    seed: np.random.SeedSequence
+    report: Report
+    seconds: float
+
+    def __post_init__(self) -> None:
+        self.watch = Stopwatch()
+        self.seeds = (stream(self.seed, number) for number in itertools.count())
+        scale = float(np.sqrt(np.mean(field_scales(self.model) ** 2)))
+        self.beta = self.beta or HOTTEST / (scale or 1.0)
         self.field = self.beta * scale
 
     @property
     def seconds_left(self) -> float:
-        return self.deadline - self.watch.seconds
+        return self.seconds - self.watch.seconds
 
     def for_rows(self, rows: Array, n_chains: int, seconds: float) -> AnnealingSetup:
-        return AnnealingSetup(
-            self.model, self.device, rows, n_chains, self.beta, next(self.seeds), self.report, seconds
-        )
+        return replace(self, rows=rows, n_chains=n_chains, seed=next(self.seeds), seconds=seconds)
 
 
 class AnnealingRun:
@@ -74,7 +72,8 @@ class AnnealingRun:
     """The latest round."""
 
     def __init__(self, setup: AnnealingSetup, anchor: Array | None = None) -> None:
-        self.setup, model = setup, setup.model
+        self.setup = setup
+        model = setup.model
         n_scopes = sum(len(factor.columns) for factor in model.parts(Tabular))
         penalty = FIRST_PENALTY + math.log1p(n_scopes) + setup.field
         self.path = self._path(np.zeros(model.n_features) if anchor is None else anchor, penalty)
@@ -128,7 +127,7 @@ class AnnealingRun:
         self.path = self._path(self._anchor(states), self.path.penalty)
 
     def try_anchor(self) -> bool:
-        """If the weights are uneven, race a start that resembles the final states. Says whether it ran."""
+        """If the weights are uneven, try an anchor fitted to the final states. Says whether it did."""
         anchor = self._anchor(self.walk.states.reshape(-1, self.setup.model.n_units))
         if self.walk.variances.sum() < UNEVEN_VARIANCE or not anchor.any():
             return False
@@ -148,15 +147,7 @@ class AnnealingRun:
 
     def _path(self, anchor: Array, penalty: float) -> Path:
         setup = self.setup
-        return Path(
-            setup.model,
-            setup.device,
-            setup.rows,
-            setup.n_chains,
-            beta=setup.beta,
-            anchor=anchor,
-            penalty=penalty,
-        )
+        return Path(setup.model, setup.device, setup.rows, setup.n_chains, setup.beta, anchor, penalty)
 
     def _tick(self, direction: str, n_sweeps: int, n_chains: int) -> Tick:
         setup, done = self.setup, 0

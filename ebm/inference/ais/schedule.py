@@ -33,17 +33,15 @@ class AnnealingSchedule(NamedTuple):
     def resized(self, n_sweeps: int, n_units: int, fewest_levels: int = FEWEST_LEVELS) -> AnnealingSchedule:
         """The same shape with `n_sweeps` in all. Weighing costs time, so long runs share levels."""
         n_steps = min(n_sweeps, max(fewest_levels, LEVELS_PER_UNIT * n_units))
-        levels = np.interp(
-            np.linspace(0, self.sweeps.size, n_steps + 1), range(self.levels.size), self.levels
-        )
+        positions = np.linspace(0, self.sweeps.size, n_steps + 1)
+        levels = np.interp(positions, range(self.levels.size), self.levels)
         return AnnealingSchedule(levels, np.diff(np.arange(n_steps + 1) * n_sweeps // n_steps))
 
     def stretches(self) -> list[range]:
         """The steps, in runs of equal length."""
         n_runs = min(N_STRETCHES, self.sweeps.size)
-        return list(
-            itertools.starmap(range, itertools.pairwise(np.arange(n_runs + 1) * self.sweeps.size // n_runs))
-        )
+        ends = np.arange(n_runs + 1) * self.sweeps.size // n_runs
+        return [range(first, stop) for first, stop in itertools.pairwise(ends)]
 
     def tuned(self, variances: Array) -> AnnealingSchedule:
         """Share the sweeps out by thermodynamic length, which minimises the total variance."""
@@ -53,9 +51,8 @@ class AnnealingSchedule(NamedTuple):
             return self
         shares = (1 - EVEN_SHARE) * lengths / lengths.sum() + EVEN_SHARE * steps / steps.sum()
         position = np.r_[0, np.repeat(shares / steps, steps).cumsum()]
-        return self._replace(
-            levels=np.interp(np.linspace(0, position[-1], position.size), position, self.levels)
-        )
+        even = np.linspace(0, position[-1], position.size)
+        return self._replace(levels=np.interp(even, position, self.levels))
 
     def reversed(self) -> AnnealingSchedule:
         return AnnealingSchedule(self.levels[::-1], self.sweeps[::-1])

@@ -90,7 +90,7 @@ class Independent:
         return result
 
 
-class Coins(Independent):
+class TwoValuedUnits(Independent):
     """Binary or spin units. Their odds factorise, so no exponential is needed per pair of rows."""
 
     kind: TwoValued
@@ -227,7 +227,6 @@ def independent_forms(snapshot: Snapshot, units: Array, pull: Array) -> list[Ind
         if isinstance(kind, Gaussian):
             forms.append(Gaussians(snapshot, members, pull))
         else:
-            forms.append(
-                (Coins if isinstance(kind, TwoValued) else Independent)(snapshot, kind, members, pull)
-            )
+            form = TwoValuedUnits if isinstance(kind, TwoValued) else Independent
+            forms.append(form(snapshot, kind, members, pull))
     return forms

@@ -20,7 +20,7 @@ from ebm.graph.terms import CHUNK, row_chunks
 from ebm.inference.exact.ordering import SECONDS_PER_ENTRY, Order, find_order
 from ebm.inference.exact.potentials import Potentials, Scopes, factor_scopes
 from ebm.inference.exact.snapshot import Snapshot, choose, finite_or_zero, log_sum_exp
-from ebm.inference.exact.structure import CALL_SECONDS, Cost, FreeGraph, Method, Task
+from ebm.inference.exact.structure import CALL_SECONDS, ExactCost, FreeGraph, Method, Task
 from ebm.inference.exact.tally import Tally
 from ebm.runtime.checks import Array
 
@@ -71,13 +71,13 @@ class Elimination(Method):
         )
         self.entries_per_row = int(order.largest + order.messages + self.n_inputs) // ROWS_AT_ONCE
 
-    def cost(self, n_rows: int, task: Task) -> Cost:
+    def cost(self, n_rows: int, task: Task) -> ExactCost:
         order = self.order
         n_batches = min(n_rows, math.ceil(n_rows * self.entries_per_row / CHUNK))
         seconds = n_batches * self.n_tables * SECONDS_PER_TABLE
         seconds += n_rows * (order.work + 2 * self.n_inputs) * SECONDS_PER_ENTRY
         kept = order.live if task == "log_partition" else order.messages
-        return Cost(
+        return ExactCost(
             CALL_SECONDS + seconds * (3 if task == "marginals" else 1),
             8 * (4 * order.largest + kept + 4 * self.n_inputs) + self.n_tables * BYTES_PER_TABLE,
         )

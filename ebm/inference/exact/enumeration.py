@@ -18,7 +18,7 @@ from ebm.graph.units import TwoValued
 from ebm.inference.exact.closed_forms import CoupledGaussians, Independent, independent_forms
 from ebm.inference.exact.cover import Cover
 from ebm.inference.exact.snapshot import Snapshot, finite_or_zero, log_sum_exp
-from ebm.inference.exact.structure import CALL_SECONDS, Cost, FreeGraph, Method, Task, joint_values
+from ebm.inference.exact.structure import CALL_SECONDS, ExactCost, FreeGraph, Method, Task, joint_values
 from ebm.inference.exact.tally import Tally
 from ebm.runtime.checks import Array
 
@@ -49,7 +49,7 @@ class Enumeration(Method):
         self.entries_per_outer = model.n_features + self.n_scope_entries + self.n_inner * depth
         self.entries_per_row = self.n_outer * self.entries_per_outer
 
-    def cost(self, n_rows: int, task: Task) -> Cost:
+    def cost(self, n_rows: int, task: Task) -> ExactCost:
         structure, model, summed = self.structure, self.structure.model, self.cover.independent
         is_coin = structure.by_unit([isinstance(g.units, TwoValued) for g in model.groups.values()])[summed]
         compiled = self.n_inner >= 8 and task != "ground_state"
@@ -68,7 +68,7 @@ class Enumeration(Method):
             + 0.04 * n_coupled**3
         )
         seconds = CALL_SECONDS + nanoseconds * (4e-9 if task == "marginals" else 1e-9)
-        return Cost(float(seconds), 8.0 * (6 * max(CHUNK, self.entries_per_outer) + 5 * n_coupled**2))
+        return ExactCost(float(seconds), 8.0 * (6 * max(CHUNK, self.entries_per_outer) + 5 * n_coupled**2))
 
     def log_partition(self, snapshot: Snapshot, rows: Array) -> Array:
         return _log_total(_Sweep(self, snapshot, rows).tiles())

@@ -25,7 +25,7 @@ class TooCostly(ValueError):
     """No exact method fits the limits on time and memory."""
 
 
-class Choice(NamedTuple):
+class ExactMethod(NamedTuple):
     """An exact method, and a rough estimate of its running time that depends on structure alone."""
 
     name: str

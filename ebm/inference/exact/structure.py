@@ -63,7 +63,7 @@ class FreeGraph:
         return bool(a.size and b.size and (smaller or larger) > MAX_BITS)
 
 
-class Cost(NamedTuple):
+class ExactCost(NamedTuple):
     """An estimate for one present-day core, good to a factor of about three."""
 
     seconds: float
@@ -78,7 +78,7 @@ class Method(ABC):
     """The size of the working arrays for each row. Callers cut batches to suit."""
 
     @abstractmethod
-    def cost(self, n_rows: int, task: Task) -> Cost: ...
+    def cost(self, n_rows: int, task: Task) -> ExactCost: ...
 
     @abstractmethod
     def log_partition(self, snapshot: Snapshot, rows: Array) -> Array:

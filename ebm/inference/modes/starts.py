@@ -82,19 +82,19 @@ def shifted_states(model: Model, states: Array) -> Array:
     for group in model.groups.values():
         if group.units.values:
             listed = np.sort(group.units.values)
-            shifted[:, group.indices] = listed[
-                (listed.searchsorted(states[:, group.indices]) + 1) % listed.size
-            ]
+            following = listed.searchsorted(states[:, group.indices]) + 1
+            shifted[:, group.indices] = listed[following % listed.size]
     return shifted
 
 
 def far_apart(states: Array, count: int) -> Array:
-    """Some of the states, each as far as can be from those before it, so that small clusters get one."""
+    """Farthest-point sampling of the states, so that even a small cluster gives one."""
     if len(states) <= count:
         return states
     known = np.ma.masked_invalid(states[:, ~np.isnan(states).all(axis=0)])
     x = ((known - known.mean(axis=0)) / np.ptp(known, axis=0)).filled(0.0)
-    lengths, picks, gaps = (x**2).sum(axis=1), [0], np.full(len(x), np.inf)
+    lengths = (x**2).sum(axis=1)
+    picks, gaps = [0], np.full(len(x), np.inf)
     while len(picks) < count:
         gaps = np.minimum(gaps, lengths + lengths[picks[-1]] - 2 * x @ x[picks[-1]])
         picks.append(int(gaps.argmax()))
