@@ -64,7 +64,7 @@ class Variant:
         return {TWO_VALUED: self.rule.noise, CATEGORICAL: gumbel, GAUSSIAN: normal}.get(kind, uniform)
 
 
-class _Steps(NamedTuple):
+class _UpdateParts(NamedTuple):
     drive: Function
     noise: Function
     assign: Function
@@ -86,7 +86,7 @@ def updater(variant: Variant, kind: Any, access: Access, *, buffered: bool = Fal
         field = total * wiring.scale + load(wiring.bias, row, site.across)
         return load(wiring.anchor, row, site.across) + beta * field
 
-    steps = _Steps(
+    steps = _UpdateParts(
         drive,
         _noise_source(variant.noise_of(kind), buffered),
         _unless_pinned(access.assign) if variant.pinned else access.assign,
@@ -161,7 +161,7 @@ def _unless_pinned(assign: Function) -> Function:
     return assign_if_free
 
 
-def _two_valued(variant: Variant, steps: _Steps) -> Function:
+def _two_valued(variant: Variant, steps: _UpdateParts) -> Function:
     drive, noise, assign, tables, calls = steps
     decide, has_tables, has_calls = variant.rule.decide, variant.has_tables, bool(variant.callees)
 
@@ -179,7 +179,7 @@ def _two_valued(variant: Variant, steps: _Steps) -> Function:
     return update
 
 
-def _categorical(variant: Variant, steps: _Steps) -> Function:
+def _categorical(variant: Variant, steps: _UpdateParts) -> Function:
     """The Gumbel-max trick: the category with the largest score plus noise is a draw from the softmax."""
     drive, noise, assign, tables, calls = steps
     has_tables, has_calls = variant.has_tables, bool(variant.callees)
@@ -211,7 +211,7 @@ def _own_beta(wiring: Wiring, beta: Value) -> Value:
     return wiring.anchored + cast(wiring.anchored == 0, wiring.bias.dtype) * wiring.inverse_unit * beta
 
 
-def _gaussian(variant: Variant, steps: _Steps) -> Function:
+def _gaussian(variant: Variant, steps: _UpdateParts) -> Function:
     drive, noise, assign, _, calls = steps
     has_calls = bool(variant.callees)
 
@@ -249,7 +249,7 @@ def _gaussian(variant: Variant, steps: _Steps) -> Function:
     return update
 
 
-def _custom(variant: Variant, function: Function, steps: _Steps) -> Function:
+def _custom(variant: Variant, function: Function, steps: _UpdateParts) -> Function:
     drive, noise, assign, _, calls = steps
     draw, has_calls = register_jitable(function), bool(variant.callees)
 

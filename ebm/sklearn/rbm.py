@@ -111,7 +111,7 @@ class BernoulliRBM(neural_network.BernoulliRBM):
             checkpoint=checkpoint,
             seed=None,
         )
-        trainer = _Trainer(self, rbm, X, min(self.batch_size, X.shape[0]), rng)
+        trainer = _EstimatorTrainer(self, rbm, X, min(self.batch_size, X.shape[0]), rng)
         validator = None
         if validation is not None:
             held_out = self._checked(validation, reset=False)
@@ -136,7 +136,7 @@ class BernoulliRBM(neural_network.BernoulliRBM):
             self._start(X.shape[1], np.float64, self.random_state_)
         trainer = self.__dict__.pop("_trainer", None)
         if trainer is None or not trainer.is_current(self, X.shape[0]):
-            trainer = _Trainer(self, self.to_rbm(), X[:1], X.shape[0], self.random_state_)
+            trainer = _EstimatorTrainer(self, self.to_rbm(), X[:1], X.shape[0], self.random_state_)
         else:
             trainer.reseed(self.random_state_)
         trainer.learn(X.toarray() if sp.issparse(X) else X, lambda n: np.full(len(n), self.learning_rate))
@@ -219,7 +219,7 @@ class _UncheckedDataset(Dataset):
         return rows.toarray() if sp.issparse(rows) else rows
 
 
-class _Trainer(ModelTrainer):
+class _EstimatorTrainer(ModelTrainer):
     """Resumes from an estimator's attributes, which hold the whole state of training."""
 
     def __init__(
