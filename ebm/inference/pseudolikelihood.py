@@ -75,9 +75,8 @@ def _mean_over_rows(snapshot: Snapshot, data: Any, tally: Tally | None) -> float
 def _require_closed_conditionals(snapshot: Snapshot) -> None:
     model = snapshot.model
     hidden = model.hidden[model.unit_of]
-    continuous = np.array([g.units.values is None for g in model.groups.values()])[
-        model.group_of[model.unit_of]
-    ]
+    by_group = np.array([group.units.values is None for group in model.groups.values()])
+    continuous = by_group[model.group_of[model.unit_of]]
     if cause := hidden_dependence(model):
         raise ValueError(f"Pseudo-likelihood has no closed form: {cause}")
     for part in snapshot.parts:

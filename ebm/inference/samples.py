@@ -89,10 +89,9 @@ class Samples(Displayed):
         array = self.energies if values is None else np.asarray(values)
         if self.states.ndim == 3:
             array = array.swapaxes(0, 1)
-        if len(array) != self.states.shape[-2]:
-            raise ValueError(
-                f"Expected a value for each of {self.states.shape[-2]} samples, not {len(array)}"
-            )
+        n_samples = self.states.shape[-2]
+        if len(array) != n_samples:
+            raise ValueError(f"Expected a value for each of {n_samples} samples, not {len(array)}")
         n_chains = min(self.n_chains, len(array))
         whole = array[: len(array) - len(array) % n_chains]
         return whole.reshape(-1, n_chains, *array.shape[1:]).swapaxes(0, 1)
@@ -137,9 +136,8 @@ class Samples(Displayed):
         """A pandas DataFrame with a column per label. A batch is indexed by (row, sample)."""
         import pandas as pd
 
-        index = (
-            pd.MultiIndex.from_product(map(range, self.states.shape[:2])) if self.states.ndim == 3 else None
-        )
+        ranges = [range(length) for length in self.states.shape[:-1]]
+        index = pd.MultiIndex.from_product(ranges) if len(ranges) == 2 else None
         columns = pd.Index(self.labels, tupleize_cols=False)
         return pd.DataFrame(self.states.reshape(-1, self.model.n_units), index, columns, copy=True)
 

@@ -77,6 +77,26 @@ def test_a_far_well_of_a_continuous_unit_is_found():
     assert abs(found.means[0] - 15 * 0.880797) < 5 * found.stderr[0] < 1
 
 
+def narrow_well(x, w):
+    """Adds e^2 N(w[1:], w[0]^2 I) to the density N(0, I)."""
+    log_ratio = 2.0
+    for i in range(len(x)):
+        log_ratio += x[i] ** 2 / 2 - (x[i] - w[i + 1]) ** 2 / (2 * w[0] ** 2) - np.log(w[0])
+    return -np.logaddexp(0.0, log_ratio)
+
+
+@pytest.mark.parametrize(("size", "width"), [(3, 0.1), (10, 0.5)])
+def test_a_narrow_well_of_continuous_units_is_found(size, width):
+    model = ebm.Model()
+    centre = [5, -8, 3, 6, -2, 4, 4, -5, 1, -6][:size]
+    units = model.add_units("x", size, ebm.Gaussian())
+    model.add_factor(narrow_well, [tuple(units)], params=[width, *centre])
+    assert_close(ebm.log_partition(model, seed=0), size * np.log(2 * np.pi) / 2 + np.logaddexp(0, 2))
+    samples = ebm.sample(model, 500, seed=0)
+    share = samples.mean(samples.states[:, 0] > 4)
+    assert samples.converged and abs(share.value - 0.880797) < 5 * share.stderr < 0.2
+
+
 @pytest.mark.parametrize("family", ["hopfield", "narrow_wells", "uniform_rbm", "three_body", "trained_rbm"])
 def test_generated_models_get_their_exact_answers(family):
     known = getattr(hard_models, family)(np.random.default_rng(0))

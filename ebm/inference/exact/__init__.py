@@ -9,7 +9,7 @@ The cost is estimated from the structure alone before any work is done. Past `ma
 minute) or `max_bytes` (4 GB), the answer is `TooCostly`. A `Solver` keeps its plans between calls.
 """
 
-from ebm.inference.exact.planner import ExactMethod, TooCostly
+from ebm.inference.exact.planner import Choice, TooCostly
 from ebm.inference.exact.queries import (
     gradient,
     ground_state,
@@ -22,7 +22,7 @@ from ebm.inference.exact.queries import (
 from ebm.inference.exact.solver import GroundState, Solver
 
 __all__ = [
-    "ExactMethod",
+    "Choice",
     "GroundState",
     "Solver",
     "TooCostly",

@@ -25,7 +25,7 @@ class TooCostly(ValueError):
     """No exact method fits the limits on time and memory."""
 
 
-class ExactMethod(NamedTuple):
+class Choice(NamedTuple):
     """An exact method, and a rough estimate of its running time that depends on structure alone."""
 
     name: str
@@ -65,9 +65,7 @@ class Planner:
             return apart
         if together is not None and seconds <= self.max_seconds:
             return [together]
-        found = (
-            "no method is in reach" if together is None else f"{together.method.name} needs {seconds:.2g} s"
-        )
+        found = f"{together.method.name} needs {seconds:.2g} s" if together else "no method is in reach"
         raise TooCostly(
             f"Exact inference over {np.count_nonzero(anywhere):,} free units does not fit in "
             f"{self.max_seconds:g} s and {self.max_bytes / 1e9:g} GB: {found}. It needs a narrow graph of "
@@ -76,9 +74,8 @@ class Planner:
 
     def _apart(self, free: Array, mixed: Array, task: Task, seconds: float) -> list[Job] | None:
         packed = np.ascontiguousarray(np.packbits(free[:, mixed], axis=1))
-        _, pattern, counts = np.unique(
-            packed.view(f"V{packed.shape[1]}"), return_inverse=True, return_counts=True
-        )
+        keys = packed.view(f"V{packed.shape[1]}")
+        _, pattern, counts = np.unique(keys, return_inverse=True, return_counts=True)
         seconds -= counts.size * CALL_SECONDS
         if seconds < 0:
             return None

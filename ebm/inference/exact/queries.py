@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from ebm.graph.model import Model
-from ebm.inference.exact.planner import MAX_BYTES, MAX_SECONDS, ExactMethod
+from ebm.inference.exact.planner import MAX_BYTES, MAX_SECONDS, Choice
 from ebm.inference.exact.solver import GroundState, Solver
 from ebm.inference.exact.structure import Task
 from ebm.runtime.checks import Array
@@ -22,7 +22,7 @@ def method(
     task: Task = "log_partition",
     max_seconds: float = MAX_SECONDS,
     max_bytes: float = MAX_BYTES,
-) -> ExactMethod:
+) -> Choice:
     """The name and estimated seconds of the method that `task` would use, or `TooCostly`.
 
     `task` is "log_partition", "marginals", "sample" or "ground_state". A likelihood costs a

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ebm.graph.factors import Factor
+from ebm.graph.matrices import biases
 from ebm.graph.model import Model
-from ebm.graph.terms import Bias, BuiltIn, Couplings
+from ebm.graph.terms import BuiltIn, Couplings
 from ebm.graph.units import Categorical, Unit, is_tabular
 from ebm.runtime.checks import Array, non_negative
 
@@ -32,10 +33,7 @@ class Snapshot:
         self.model, self.beta = model, non_negative("beta", beta)
         self.parts = model.parts(BuiltIn)
         self.factors = [part for part in self.parts if isinstance(part, Factor)]
-        self.bias = np.zeros(model.n_features)
-        for part in self.parts:
-            if isinstance(part, Bias):
-                part.add_fields(self.bias[None], self.bias[None])
+        self.bias = biases(model)
 
     def partial(self, states: Array) -> Partial:
         """Take in states (n_rows, n_units) that have NaN for the units without a value."""

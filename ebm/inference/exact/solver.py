@@ -11,7 +11,7 @@ from ebm.graph.model import Model
 from ebm.graph.states import as_clamp, as_data, with_hidden
 from ebm.graph.terms import row_chunks
 from ebm.inference import centring
-from ebm.inference.exact.planner import MAX_BYTES, MAX_SECONDS, ExactMethod, Job, Planner
+from ebm.inference.exact.planner import MAX_BYTES, MAX_SECONDS, Choice, Job, Planner
 from ebm.inference.exact.snapshot import Snapshot
 from ebm.inference.exact.structure import Method, Task
 from ebm.inference.exact.tally import Tally
@@ -57,7 +57,7 @@ class Solver:
         """A solver with the same limits for another model."""
         return Solver(model, **self._limits)
 
-    def method(self, clamp: Any = None, *, task: Task = "log_partition") -> ExactMethod:
+    def method(self, clamp: Any = None, *, task: Task = "log_partition") -> Choice:
         """See `ebm.exact.method`."""
         self.model.validate()
         return _choice(self._planner.jobs(np.isnan(np.atleast_2d(as_clamp(self.model, clamp))), task))
@@ -104,7 +104,7 @@ class Solver:
         self.method()
         return self.log_weights(rows, beta=beta)[0] - self.log_partition(beta=beta)
 
-    def log_weights(self, rows: Array, *, beta: float = 1.0) -> tuple[Array, ExactMethod]:
+    def log_weights(self, rows: Array, *, beta: float = 1.0) -> tuple[Array, Choice]:
         """log Z with each row clamped, which is minus infinity if it is forbidden, and the method.
 
         `rows` have been checked, and have a column for every unit or for every visible one.
@@ -161,8 +161,8 @@ class Solver:
         return states if held.ndim == 2 else states[0]
 
 
-def _choice(jobs: list[Job]) -> ExactMethod:
-    return ExactMethod(max(jobs, key=lambda job: job.seconds).method.name, sum(job.seconds for job in jobs))
+def _choice(jobs: list[Job]) -> Choice:
+    return Choice(max(jobs, key=lambda job: job.seconds).method.name, sum(job.seconds for job in jobs))
 
 
 def _batches(jobs: list[Job]) -> Iterator[tuple[Method, Array]]:

@@ -16,6 +16,7 @@ from ebm.graph.units import Gaussian, is_tabular
 from ebm.inference.exact.snapshot import Snapshot
 from ebm.inference.mean_field import MeanFieldAscent, feature_scales
 from ebm.inference.modes import starts
+from ebm.inference.modes.screening import N_TRIES, screened_states
 from ebm.kernels.chains import Chains
 from ebm.kernels.device import Device
 from ebm.kernels.plan import Plan
@@ -100,6 +101,8 @@ class ModeSearch:
         """
         count, shared = self.n_starts, self._shared_starts(examples)
         own = np.empty((len(self.rows), 0, self.model.n_units)) if states is None else states[:, : count // 2]
+        if self.ascent is None:
+            own = np.hstack([own, self._screened_starts()])
         n_starts = len(shared) + own.shape[1]
         for some in row_chunks(len(self.rows), n_starts * self.model.n_features):
             rows = self.rows[some]
@@ -124,6 +127,28 @@ class ModeSearch:
         n_random = count // 4 if self.gives_bounds else count
         return np.vstack([*found, starts.random_states(model, n_random, self.beta, self.rng)])
 
+    def _screened_starts(self) -> Array:
+        """Each row's starts from a random search over its free Gaussian units: (n_rows, n, n_units)."""
+        model, count = self.model, self.n_starts // 2
+        deviations = np.zeros(model.n_units)
+        for group in model.groups.values():
+            if isinstance(group.units, Gaussian):
+                deviations[group.indices] = self.scales[group.columns] / 2
+        if not deviations[self.free].any():
+            return np.empty((len(self.rows), 0, model.n_units))
+        with np.errstate(all="ignore"):  # a unit that only a factor confines has no mean of its own
+            means = np.nan_to_num(self._independent_means(), posinf=0.0, neginf=0.0)
+        centre, states = starts.nearest_states(model, means), self.rows.repeat(count, axis=0)
+        for some in row_chunks(len(states), N_TRIES * model.n_features):
+            is_free = np.isnan(states[some])
+            centres = np.where(is_free, centre, states[some])
+            states[some] = screened_states(model, centres, np.where(is_free, deviations, 0.0), self.rng)
+        return states.reshape(len(self.rows), count, -1)
+
+    def _independent_means(self) -> Array:
+        layer = UnitLayer(self.model, self.model.groups.values())
+        return layer.means(self.beta * biases(self.model)[None], self.beta)
+
     def _optimise(self, clamps: Array, initial: Array, means: Array | None = None) -> Modes:
         """Hold the values in `initial` while the other units follow them from `means`, then release them."""
         held = np.where(np.isnan(clamps), initial, clamps)
@@ -131,8 +156,7 @@ class ModeSearch:
             return self._descend(clamps, held)
         is_fresh = means is None
         if means is None:
-            layer = UnitLayer(self.model, self.model.groups.values())
-            means = layer.means(self.beta * biases(self.model)[None], self.beta).repeat(len(held), axis=0)
+            means = self._independent_means().repeat(len(held), axis=0)
         means = self.ascent.run(held, means, HELD_SWEEPS, TOLERANCE).means
         cold = self.rng.random(len(held)) < 0.5 if is_fresh else np.zeros(len(held), dtype=bool)
         if cold.any():
