@@ -30,7 +30,7 @@ from ebm.samplers.protocol import Sampler, advance, record
 
 DEFAULT_BURN_IN, DEFAULT_THIN = 1000, 10
 EXACT_SECONDS = 1.0
-COSTLY_CHAINS = 100
+COSTLY_STREAM = 100
 """The random stream of the chains for tempering or cluster moves."""
 
 
@@ -75,7 +75,7 @@ class Request:
         """Burn in until the chains agree or their modes are weighed, then draw, then apply symmetries."""
         plan = self._plan(None)
         symmetry = Symmetry.of(self.model, self.clamp)
-        costly_chains = functools.partial(self._chains, plan, n_costly_chains, COSTLY_CHAINS)
+        costly_chains = functools.partial(self._chains, plan, n_costly_chains, COSTLY_STREAM)
         rows = np.atleast_2d(self.clamp)
         burn_in = BurnIn(rows, self.beta, symmetry, costly_chains, self.n_samples, self.time_limit, report)
         ready = burn_in.run(self._chains(plan, self.n_chains))
@@ -129,20 +129,24 @@ class Request:
         self, sampler: Sampler, chains: Chains, burn_in: int, thin: int, draws: Array, report: Report
     ) -> None:
         """Fill `draws`, in steps of the pacer's, whose ends may fall between two draws."""
-        total, done = burn_in + thin * len(draws), 0
+        total, done, n_drawn = burn_in + thin * len(draws), 0, 0
         for step in Pacer(chains.plan.device, chains.work).steps(total):
             while done < step.stop:
-                n_drawn, into_draw = divmod(max(0, done - burn_in), thin)
-                n_whole = (step.stop - done) // thin if done >= burn_in and not into_draw else 0
-                if n_whole:
-                    record(sampler, chains, self.beta, thin, draws[n_drawn : n_drawn + n_whole])
-                    done += n_whole * thin
+                last_draw_at = burn_in + thin * n_drawn
+                if done == last_draw_at and done + thin <= step.stop:
+                    # As many whole draws as fit in this step take one call.
+                    count = (step.stop - done) // thin
+                    record(sampler, chains, self.beta, thin, draws[n_drawn : n_drawn + count])
+                    done += count * thin
+                    n_drawn += count
                     continue
-                goal = burn_in if done < burn_in else done - into_draw + thin
-                advance(sampler, chains, np.broadcast_to(self.beta, min(goal, step.stop) - done))
-                done = min(goal, step.stop)
-                if done == goal > burn_in:
+                next_draw_at = last_draw_at + thin
+                stop = min(burn_in if done < burn_in else next_draw_at, step.stop)
+                advance(sampler, chains, np.broadcast_to(self.beta, stop - done))
+                done = stop
+                if done == next_draw_at:
                     draws[n_drawn] = chains.states
+                    n_drawn += 1
             report(done / total)
 
     def _resample(self, ready: BurntIn, thin: int, draws: Array, report: Report) -> dict[int, Ancestry]:

@@ -36,7 +36,7 @@ APART_R_HAT, STUCK_R_HAT = 1.3, 2.0
 """No row of a batch reaches an R-hat of APART_R_HAT by chance. Above STUCK_R_HAT, chains may never meet."""
 FIRST_SPACING, MAX_SPACING = 2, 1 << 12
 BEFORE_CLUSTERS, BEFORE_WEIGHING = 16, 64
-"""Gibbs gives way to cluster moves at the first spacing, and to weighing known modes at the second."""
+"""Try cluster moves at 16 sweeps between observations, and AIS from the known modes at 64."""
 GIBBS_SHARE, WEIGHING_SHARE = 0.6, 0.6
 """The shares of the remaining time for one sampler's burn-in, and for AIS."""
 MAX_CLUSTER_DEGREE = 16
@@ -50,7 +50,7 @@ CALL_WORK = 2e6
 """What one round of swaps, or one cluster move, costs besides its sweeps."""
 CLUSTER_WORK = 100
 """A cluster move costs about as much as this many sweeps."""
-SEARCH, WEIGHING = 101, 102
+SEARCH_STREAM, WEIGHING_STREAM = 101, 102
 """The numbers of their random streams."""
 
 
@@ -114,19 +114,19 @@ class BurnIn:
     def run(self, chains: Chains) -> BurntIn:
         """Try Gibbs, cluster moves, resampling from AIS and tempering. If all fail, `agreed` is False."""
         self._start_at_modes(chains)
-        most = BEFORE_WEIGHING if self.multimodal else MAX_SPACING
+        max_spacing = BEFORE_WEIGHING if self.multimodal else MAX_SPACING
         has_clusters = _suits_clusters(chains)
-        most_gibbs = BEFORE_CLUSTERS if has_clusters else most
-        outcome = self._double_until_agreed(chains, Gibbs(), FIRST_SPACING, most_gibbs)
+        max_gibbs_spacing = BEFORE_CLUSTERS if has_clusters else max_spacing
+        outcome = self._double_until_agreed(chains, Gibbs(), FIRST_SPACING, max_gibbs_spacing)
         if has_clusters and not outcome.agreed:
             fewer = self.costly_chains()
             per_row = fewer.n_chains // len(self.rows)
             fewer.take(chains, np.arange(chains.n_chains).reshape(len(self.rows), -1)[:, :per_row].ravel())
-            outcome = self._double_until_agreed(fewer, SwendsenWang(), 1, most)
+            outcome = self._double_until_agreed(fewer, SwendsenWang(), 1, max_spacing)
         if outcome.agreed:
             return outcome
         require_allowed(outcome.chains, outcome.chains.states)
-        if most <= outcome.spacing < MAX_SPACING:
+        if max_spacing <= outcome.spacing < MAX_SPACING:
             # The chains are still drawing closer, so only a quick weighing is better than to wait.
             if weighed := self._weigh_modes(chains, outcome, quickly=True):
                 return weighed
@@ -140,7 +140,7 @@ class BurnIn:
 
     def _start_at_modes(self, chains: Chains) -> None:
         """Start up to three chains in four at the modes that a search finds, and the rest at random."""
-        model, seed = chains.model, stream(chains.seed, SEARCH)
+        model, seed = chains.model, stream(chains.seed, SEARCH_STREAM)
         states = chains.states.reshape(len(self.rows), -1, model.n_units)
         places = np.flatnonzero(np.arange(states.shape[1]) % 4 < 3)
         for row, modes in enumerate(ModeSearch(model, chains.plan.device, self.rows, self.beta, seed).find()):
@@ -176,7 +176,7 @@ class BurnIn:
             if seconds <= 0:
                 self.may_temper = False
                 return None
-            seed, row = stream(chains.seed, WEIGHING, number), self.rows[same[:1]]
+            seed, row = stream(chains.seed, WEIGHING_STREAM, number), self.rows[same[:1]]
             setup = AnnealingSetup(model, device, row, WEIGHING_CHAINS, self.beta, seed, self.report, seconds)
             ais = after_pilots(setup, n_sweeps=None, examples=None)
             wanted = min(self.n_samples * same.size, MOST_PARTICLES)

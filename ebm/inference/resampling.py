@@ -35,12 +35,13 @@ class Particles:
     """Weighted states. Each is replaced by the draw that started from it, so that its draws differ."""
 
     def __init__(self, strata: list[Stratum]) -> None:
+        from scipy.special import softmax  # slow to import
+
         alive = [stratum.log_weights[0] > -np.inf for stratum in strata]
         pairs = list(zip(strata, alive, strict=True))
         self.states = np.concatenate([stratum.run.walk.states[0, own] for stratum, own in pairs])
         log_weights = np.concatenate([s.log_weights[0, own] - np.log(own.size) for s, own in pairs])
-        weights = np.exp(log_weights - log_weights.max())
-        self.weights = weights / weights.sum()
+        self.weights = softmax(log_weights)
         self.strata = np.repeat(np.arange(len(strata)), [own.sum() for own in alive])
         self.stratum_errors = np.array([stratum.relative_error[0] for stratum in strata])
 

@@ -105,7 +105,9 @@ def sample(
     trap = frozen_by(model, held) if moves_single_units(sampler or Gibbs()) else None
     if trap and sampler is not None:
         raise trapped(trap, "Leave out sampler= to draw exactly")
-    if trap or (is_default and device == "cpu" and n_values <= EXACT_VALUES):
+    must_be_exact = trap is not None
+    may_be_exact = is_default and device == "cpu" and n_values <= EXACT_VALUES
+    if must_be_exact or may_be_exact:
         samples = request.draw_exactly(trap)
         if samples is not None:
             return samples

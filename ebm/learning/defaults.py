@@ -58,19 +58,19 @@ def default_sampler(model: Model) -> PCD:
     return PCD(k=max(1 if model.hidden.any() else FEWEST_VISIBLE_SWEEPS, int(SWEEP_WORK / work)))
 
 
-def default_optimizer(sampler: Objective) -> Adam:
+def default_optimizer(objective: Objective) -> Adam:
     """Momentum makes the parameters oscillate when chains lag behind them, so only formulas get it.
 
     When many chains jump to a rare mode its gradient spikes, and under a long memory so would its steps.
     """
-    if isinstance(sampler, Contrastive) and sampler.uses_jumps:
+    if objective.uses_jumps and isinstance(objective, Contrastive):
         return Adam(momentum=0.0, memory=0.95, epsilon=1e-3)
-    return Adam(momentum=0.0 if isinstance(sampler, Contrastive) else 0.9, epsilon=1e-3)
+    return Adam(momentum=0.0 if isinstance(objective, Contrastive) else 0.9, epsilon=1e-3)
 
 
 def _may_freeze(model: Model, settings: Settings) -> bool:
-    method = settings.sampler
-    is_plain = isinstance(method, PCD) and not isinstance(method.sampler, ParallelTempering | ModeJumps)
+    objective = settings.objective
+    is_plain = isinstance(objective, PCD) and not isinstance(objective.sampler, ParallelTempering | ModeJumps)
     return is_plain and bool(model.hidden.any())
 
 
@@ -86,7 +86,7 @@ def default_decay(model: Model, frame: Frame, settings: Settings, n_rows: float)
     if (
         n_features >= PRIOR_FEATURES
         and n_rows >= PRIOR_ROWS
-        and not isinstance(settings.sampler, Discriminative)
+        and not isinstance(settings.objective, Discriminative)
     ):
         # Most pairs of categories are rare, so their weights need a narrower prior.
         width = n_features / np.count_nonzero(~model.hidden)
@@ -120,7 +120,7 @@ def default_rate(model: Model, data: Dataset, settings: Settings, n_updates: int
     # A larger batch has less noise, which allows longer steps.
     batch = min(settings.batch_size / DEFAULT_BATCH, 4) ** 0.5
     rate = 0.2 * batch / max(float(_fan_in(model, data).max()), 3.0) ** 0.8
-    if settings.sampler.uses_jumps:
+    if settings.objective.uses_jumps:
         rate *= JUMP_RATE
     if _may_freeze(model, settings):
         rate = min(rate, MOST_DRIFT / n_updates**0.5)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
@@ -96,14 +95,14 @@ def fit(
         return Settings(objective, batch_size, own, weight_decay, sparsity, sparsity_cost, centre, shuffle)
 
     settings = settings_for(defaults.default_sampler(model) if sampler is None else sampler)
-    if validation is not None and not settings.sampler.is_joint:
+    if validation is not None and not settings.objective.is_joint:
         raise ValueError(
             f"validation scores the joint likelihood, which {type(sampler).__name__} does not raise; "
             "score held-out rows in a callback instead"
         )
     hardware = open_device(device, n_threads)
 
-    with unchanged_on_error(model), _columns_kept_on_error(model):
+    with unchanged_on_error(model, "data_columns"):
         loop = TrainingLoop(
             model,
             epochs=epochs,
@@ -121,7 +120,7 @@ def fit(
         validator = None
         if validation is not None:
             validator = likelihood_validator(model, validation, (model, model), **options)
-        clusters = _clusters_for(settings.sampler, model, rows)
+        clusters = _clusters_for(settings.objective, model, rows)
         if sampler is None and (_was_jumping(loop.saved) if loop.saved else clusters):
             settings = settings_for(defaults.CLUSTER_SAMPLER)
         if initialise and not loop.saved:
@@ -132,7 +131,7 @@ def fit(
         loop.start(trainer, validator)
 
     history = loop.run(progress)
-    if settings.sampler.is_joint and history.stop_reason != "callback" and loop.rate:
+    if settings.objective.is_joint and history.stop_reason != "callback" and loop.rate:
         _conclude(trainer, history, clusters, options)
     return history
 
@@ -154,7 +153,7 @@ def _initialise(
 ) -> None:
     """Only an objective that can weigh the modes starts with them: other chains would never leave one."""
     units = np.zeros(0, dtype=np.intp)
-    if clusters and settings.sampler.weighs_modes:
+    if clusters and settings.objective.weighs_modes:
         units = code_units(model, clusters.layer, start.frame_of(model, data))
     if start.is_untrained(model):
         start.initialise(model, data, settings.sparsity, rng, all_small=units.size > 0)
@@ -167,7 +166,7 @@ def _conclude(
 ) -> None:
     """Weigh the modes afresh if the chains did not, and warn of a model that is plainly poor."""
     model = trainer.model
-    if clusters and trainer.settings.sampler.uses_jumps and not model.parts(Factor):
+    if clusters and trainer.settings.objective.uses_jumps and not model.parts(Factor):
         # The last steps, at a rate near zero, are what settles the weights.
         is_cut_short = history.stop_reason == "patience" or history.best_epoch not in (None, len(history))
         # A long stream may be sorted, and its last rows then have the last word.
@@ -181,13 +180,3 @@ def _conclude(
             "More hidden units or epochs may help, or the default sampler and learning_rate on a fresh model."
         )
         warnings.warn(f"{fault}. {advice}", ConvergenceWarning, stacklevel=4)
-
-
-@contextlib.contextmanager
-def _columns_kept_on_error(model: Model) -> Iterator[None]:
-    columns = model.data_columns
-    try:
-        yield
-    except BaseException:
-        model.data_columns = columns
-        raise

@@ -195,11 +195,12 @@ class TrainingLoop:
 
 
 @contextlib.contextmanager
-def unchanged_on_error(model: Trainable) -> Iterator[None]:
+def unchanged_on_error(model: Trainable, *attributes: str) -> Iterator[None]:
     """For a verb's set-up, which may read a checkpoint or draw weights before it finds a fault."""
-    parameters = model.parameter_arrays
+    before = {name: getattr(model, name) for name in ("parameter_arrays", *attributes)}
     try:
         yield
     except BaseException:
-        model.parameter_arrays = parameters
+        for name, value in before.items():
+            setattr(model, name, value)
         raise

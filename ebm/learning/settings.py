@@ -17,7 +17,7 @@ SPARSITY_COST = 0.3
 class Settings:
     """See `ebm.fit`."""
 
-    sampler: Objective
+    objective: Objective
     batch_size: int
     optimizer: Optimizer
     weight_decay: float | None = None
@@ -26,11 +26,15 @@ class Settings:
     centre: bool = True
     shuffle: bool = True
 
+    def as_arguments(self) -> dict[str, object]:
+        """By the names that `fit` gives them, which are those in a checkpoint."""
+        return {"sampler" if name == "objective" else name: value for name, value in vars(self).items()}
+
     def __post_init__(self) -> None:
-        if not isinstance(self.sampler, Objective):
+        if not isinstance(self.objective, Objective):
             raise TypeError(
                 "sampler must be ebm.CD(), ebm.PCD(), ebm.Exact(), ebm.PseudoLikelihood(), "
-                f"or have a method advance(chains, betas); got {self.sampler!r}"
+                f"or have a method advance(chains, betas); got {self.objective!r}"
             )
         require_optimizer(self.optimizer)
         object.__setattr__(self, "batch_size", whole_number("batch_size", self.batch_size))

@@ -54,7 +54,7 @@ class ModelTrainer(Trainer):
         self._prepare(_shift(model, data, settings))
 
     def _prepare(self, shift: Shift | None) -> None:
-        settings, objective = self.settings, self.settings.sampler
+        settings, objective = self.settings, self.settings.objective
         self._shift = shift
         self._shifted_data = self.data.shifted(shift) if shift else self.data
         model, free = self._trained, objective.free_units(self._trained)
@@ -86,7 +86,7 @@ class ModelTrainer(Trainer):
             return
         n_rows = self.data.n_rows if self.data.is_repeatable else np.inf
         self.optimizer.weight_decay = defaults.default_decay(model, frame, settings, n_rows)
-        if settings.sampler.uses_jumps:
+        if settings.objective.uses_jumps:
             self.optimizer.set_decay_factors(defaults.decay_factors(model, frame) / frame.gain)
 
     def default_epochs(self, n_batches: int) -> int:
@@ -111,7 +111,7 @@ class ModelTrainer(Trainer):
             return [self._reconstruction.error()]
 
     def identity(self) -> dict[str, str]:
-        settings = vars(self.settings) | {"shuffle": str(bool(self.settings.shuffle))}
+        settings = self.settings.as_arguments() | {"shuffle": str(bool(self.settings.shuffle))}
         return {"verb": "fit", **identity_of(self.data, **settings)}
 
     def learn(self, rows: Array, rate_at: Rates) -> None:

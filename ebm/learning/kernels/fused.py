@@ -268,7 +268,9 @@ class FusedSteps:
         launch = functools.partial(
             self.kernel, self.run, values, units, picks, rates, k, is_persistent, first_sweep, board
         )
-        threads.share(lambda member, _: launch(self.scratch[member], member), *[self.n_parts] * 3)
+        # The members of the team wait for each other, so each needs a thread of its own.
+        size = self.n_parts
+        threads.share(lambda member, _: launch(self.scratch[member], member), size, size, n_threads=size)
         self.negative.sweeps_done += len(rates) * (k + (not is_persistent))
 
 

@@ -85,18 +85,19 @@ class PCD(Contrastive):
 class ContrastiveSteps(Steps):
     """Steps of CD or PCD."""
 
-    def __init__(self, method: Contrastive, setup: StepSetup) -> None:
+    def __init__(self, objective: Contrastive, setup: StepSetup) -> None:
         optimizer, _, batch_size, n_chains, seed = setup
         plan, model, device = optimizer.plan, optimizer.plan.model, optimizer.device
-        if moves_single_units(method) and (factor := frozen_by(model, np.full(model.n_units, np.nan))):
+        sampler = objective.sampler
+        if moves_single_units(sampler) and (factor := frozen_by(model, np.full(model.n_units, np.nan))):
             raise ValueError(
                 f"The states that {factor!r} forbids may trap chains that change one unit at a time. "
                 "Use sampler=ebm.Exact(), or let a Categorical unit stand for an exactly-one group."
             )
-        self.optimizer, self.plan, self.method = optimizer, plan, method
+        self.optimizer, self.plan, self.objective = optimizer, plan, objective
         self.batch_size, self.seed = batch_size, seed
-        self.is_persistent = isinstance(method, PCD)
-        self.reads_model = not moves_single_units(method)
+        self.is_persistent = isinstance(objective, PCD)
+        self.reads_model = not moves_single_units(sampler)
         self.positive = Chains(plan, batch_size, stream(seed, POSITIVE))
         self.incomplete: Chains | None = None
         """Positive chains for batches with missing values, which each row clamps differently."""
@@ -111,13 +112,12 @@ class ContrastiveSteps(Steps):
             and all(isinstance(g.units, TwoValued) for g in model.groups.values() if g.hidden)
         )
         self.uses_means = self.has_hidden and self.is_direct and takes_means
-        if method.mean_field and not takes_means:
+        if objective.mean_field and not takes_means:
             raise ValueError(
                 "mean_field needs binary or spin hidden units, and no factors or terms of your own"
             )
-        wanted = (
-            getattr(model, "prefers_mean_field", False) if method.mean_field is None else method.mean_field
-        )
+        is_preferred = getattr(model, "prefers_mean_field", False)
+        wanted = is_preferred if objective.mean_field is None else objective.mean_field
         self.mean_field_start = None
         """Where mean field starts for every batch, if the positive phase uses it."""
         if wanted and takes_means and not self.is_direct:
@@ -138,13 +138,13 @@ class ContrastiveSteps(Steps):
             n_states=batch_size + n_chains,
         )
         self._shares = np.zeros(room)
-        self.jumps = method.sampler if self.is_persistent and isinstance(method.sampler, ModeJumps) else None
+        self.jumps = sampler if self.is_persistent and isinstance(sampler, ModeJumps) else None
         """Persistent chains jump between steps, which lets the steps themselves be fused."""
-        self.sampler = self.jumps.sampler if self.jumps else method.sampler
+        self.sampler = self.jumps.sampler if self.jumps else sampler
         self.limit = None
-        if isinstance(method.sampler, ModeJumps):
+        if isinstance(sampler, ModeJumps):
             self.limit = StepLimit(self.negative, self.columns, stream(seed, PROBES))
-        self.work = float(plan.work) * (self.batch.n_states + method.k * n_chains + 32)
+        self.work = float(plan.work) * (self.batch.n_states + objective.k * n_chains + 32)
         self.fused = None
         if isinstance(device, Cpu) and self._can_fuse():
             self.fused = FusedSteps(
@@ -175,11 +175,11 @@ class ContrastiveSteps(Steps):
         if self.limit is None:
             self._take_steps(rows, rates)
             return
-        n_steps = max(1, self.jumps.sweeps_per_jump // self.method.k) if self.jumps else 1
+        n_steps = max(1, self.jumps.sweeps_per_jump // self.objective.k) if self.jumps else 1
         for first in range(0, len(rates), n_steps):
             some, own = rows[first * size : (first + n_steps) * size], rates[first : first + n_steps]
             if self.jumps:
-                self.jumps.jump_if_due(self.negative, np.ones(1), self.method.k * len(own), examples=some)
+                self.jumps.jump_if_due(self.negative, np.ones(1), self.objective.k * len(own), examples=some)
             with self.limit.steps(own, some) as limited:
                 self._take_steps(some, limited)
 
@@ -202,7 +202,7 @@ class ContrastiveSteps(Steps):
                 self.columns,
                 picks,
                 rates.astype(self.optimizer.real),
-                self.method.k,
+                self.objective.k,
                 self.is_persistent,
             )
             self.optimizer.uncentre()
@@ -231,7 +231,7 @@ class ContrastiveSteps(Steps):
             chains.take(mean_field_start)
         chains.load(values, self.columns, picks)
         if not (is_complete and self.is_direct):
-            betas = np.broadcast_to(1.0, self.method.positive_sweeps)
+            betas = np.broadcast_to(1.0, self.objective.positive_sweeps)
             chains.sweep(MEAN if mean_field_start else GIBBS, betas, hidden_only=is_complete)
         elif self.has_hidden:
             chains.sweep(MEAN if self.uses_means else GIBBS, ONE_SWEEP, hidden_only=True)
@@ -247,7 +247,7 @@ class ContrastiveSteps(Steps):
             self.negative.take(positive)
             if self.uses_means or self.mean_field_start:
                 self.negative.sweep(GIBBS, ONE_SWEEP, hidden_only=True)
-        advance(self.sampler, self.negative, np.broadcast_to(1.0, self.method.k))
+        advance(self.sampler, self.negative, np.broadcast_to(1.0, self.objective.k))
         if self.uses_means:
             self.means.take(self.negative)
             self.means.sweep(MEAN, ONE_SWEEP, hidden_only=True)

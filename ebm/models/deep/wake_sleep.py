@@ -106,7 +106,7 @@ class UpDownTrainer(Trainer):
         return [self._error / self.data.n_rows]
 
     def identity(self) -> dict[str, str]:
-        facts = {"verb": "up_down", **identity_of(self.data, **vars(self.top.settings))}
+        facts = {"verb": "up_down", **identity_of(self.data, **self.top.settings.as_arguments())}
         return facts | (data_identity(self.tables[1], "label") if self.tables[1:] else {})
 
     def state(self) -> dict[str, Any]:
