@@ -84,8 +84,9 @@ class ProblemTask:
         self.statement = statement = problem.statement
         self.sign, self.offset = statement.sign, 0.0
         self.variables = statement.variables.snapshot()
-        self.pins, self.is_pinned = self.variables.encode({} if clamp is None else clamp, "clamp")
-        self.formulation = form = statement.formulation(self.is_pinned)
+        clamped = self.variables.encode({} if clamp is None else clamp, "clamp")
+        self.pins, self.is_pinned = statement.with_fixed(*clamped)
+        self.formulation = form = statement.formulation(self.pins, self.is_pinned)
         if is_frame(start):
             start = [row for _, row in start.astype(object).iterrows()]
         given = [] if start is None else start if isinstance(start, list) else [start]

@@ -11,9 +11,9 @@ import numpy as np
 
 from ebm.graph.display import Displayed, Summary
 from ebm.graph.labels import is_frame, is_series
+from ebm.problems.derived import Derived
 from ebm.problems.expressions import Choice, Expression
 from ebm.problems.statement import Verdict
-from ebm.problems.terms import Terms
 from ebm.problems.variables import Variables
 from ebm.runtime.checks import Array
 
@@ -64,13 +64,19 @@ class Outcome(Displayed):
         return self._variables.features(self._values)
 
     def _evaluate(self, wanted: Expression | Choice) -> Any:
-        if wanted.variables.origin is not self._variables.origin:
+        if wanted.variables.origin != self._variables.origin:
             raise ValueError("That variable belongs to another problem")
         if isinstance(wanted, Choice):
             family = wanted.family
             return self.state[family.labels[(wanted.first - family.first_feature) // family.width]]
-        terms = Terms.of([wanted.terms])
-        value = wanted.terms.get((), 0.0) + float(terms.values(self._features).sum())
+        (terms, constant), x = wanted.flat(), self._features
+        if (terms.features < 0).any():
+            derived = Derived(wanted.variables, [terms])
+            terms, x = (
+                derived.renumber(terms),
+                derived.features(self._values, np.pad(x, (0, derived.first - x.size))),
+            )
+        value = constant + float(terms.values(x).sum())
         return int(value) if value.is_integer() else value
 
     def _summary(self) -> Summary:

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from ebm.problems.statement import SpecialisedFormulation, Verdict
 from ebm.problems.terms import NO_TERMS, Constraints, Terms
+from ebm.problems.variables import Variables
 from ebm.runtime.checks import Array
 
 
@@ -65,7 +66,7 @@ class HeaviestSet(SpecialisedFormulation):
         broken = self.conflicts.broken(*self.conflicts.among(values > 0))
         return Verdict(float((self.weights * values).sum()), broken)
 
-    def expand(self) -> tuple[Terms, list[Constraints]]:
+    def expand(self, variables: Variables) -> tuple[Terms, list[Constraints]]:
         pairs = np.array(self.conflicts.pairs)
         at_most_one = self.conflicts.constraints(Terms.products(np.arange(pairs.shape[1]), 1, pairs), upper=1)
         return Terms.products(0, self.weights, np.arange(self.weights.size)), [at_most_one]
@@ -92,7 +93,7 @@ class Colouring(SpecialisedFormulation):
         n_used = np.unique(values[: len(self.conflicts.nodes)]).size if self.is_fewest else 0
         return Verdict(float(n_used), self.conflicts.broken(first[is_same], second[is_same]))
 
-    def expand(self) -> tuple[Terms, list[Constraints]]:
+    def expand(self, variables: Variables) -> tuple[Terms, list[Constraints]]:
         nodes, (first, second) = self.conflicts.nodes, self.conflicts.pairs
         has_colour = np.arange(len(nodes) * self.n_colours).reshape(len(nodes), -1)
         same = Terms.products(np.arange(first.size)[:, None], 1, has_colour[first], has_colour[second])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +11,9 @@ import scipy.sparse as sp
 
 from ebm.problems.conflicts import Colouring, Conflicts, HeaviestSet
 from ebm.problems.problem import Problem, build_problem
+from ebm.problems.statement import SpecialisedFormulation, Verdict
 from ebm.problems.terms import Constraints, Terms
-from ebm.problems.variables import Family
+from ebm.problems.variables import Family, Variables
 from ebm.runtime.checks import Array, finite_copy, non_negative, whole_number
 
 MAX_CLIQUE_VERTICES = 12_000
@@ -25,6 +27,7 @@ class EdgeList(NamedTuple):
     first: Array
     second: Array
     weights: Array
+    node_weights: Array | None = None
 
     def family(self, name: str, **kind: Any) -> Family:
         return Family(name, self.nodes, list(self.nodes), **kind)
@@ -34,9 +37,31 @@ class EdgeList(NamedTuple):
         return sp.csr_array((np.ones(ends[0].size, dtype=bool), ends), (len(self.nodes),) * 2)
 
 
-class GraphPartition(NamedTuple):
-    n_nodes: int
+@dataclass
+class GraphPartition(SpecialisedFormulation):
+    """Each part has from `least` to `most` nodes."""
+
+    edges: EdgeList
     n_parts: int
+    least: int
+    most: int
+
+    takes_side_constraints = True
+
+    def judge(self, values: Array) -> Verdict:
+        sizes = np.bincount(values, minlength=self.n_parts)
+        beyond = np.maximum(self.least - sizes, sizes - self.most).clip(0).astype(float)
+        broken: dict[Hashable, float] = {("size", part): by for part, by in enumerate(beyond.tolist()) if by}
+        cut = self.edges.weights[values[self.edges.first] != values[self.edges.second]].sum()
+        return Verdict(float(cut), broken, float(beyond.sum()))
+
+    def expand(self, variables: Variables) -> tuple[Terms, list[Constraints]]:
+        """The cut is the weight of all edges, which is the statement's offset, less that within parts."""
+        edges, k = self.edges, self.n_parts
+        is_in_part = np.arange(len(edges.nodes) * k).reshape(-1, k)
+        uncut = Terms.products(0, -edges.weights[:, None], is_in_part[edges.first], is_in_part[edges.second])
+        sizes = Terms.products(np.arange(k), 1, is_in_part)
+        return uncut, [Constraints(sizes, k, lambda row: ("size", row), self.least, self.most)]
 
 
 def max_cut(graph: Any, weight: str | None = "weight") -> Problem:
@@ -112,24 +137,21 @@ def graph_partition(
     n, k = len(edges.nodes), whole_number("parts", parts)
     if k > n:
         raise ValueError(f"{n:,} nodes cannot fill {k:,} parts")
-    is_in_part = np.arange(n * k).reshape(n, k)
     slack = non_negative("imbalance", imbalance) * n / k + 1e-9
     least = min(np.floor(n / k), np.ceil(n / k - slack))
     most = max(np.ceil(n / k), np.floor(n / k + slack))
-    uncut = Terms.products(0, -edges.weights[:, None], is_in_part[edges.first], is_in_part[edges.second])
-    sizes = Terms.products(np.arange(k), 1, is_in_part)
+    structure = GraphPartition(edges, k, int(least), int(most))
     return build_problem(
-        edges.family("part", options=range(k)),
-        objective=uncut,
-        offset=edges.weights.sum(),
-        constraints=[Constraints(sizes, k, lambda row: ("size", row), least, most)],
-        structure=GraphPartition(n, k),
+        edges.family("part", options=range(k)), offset=edges.weights.sum(), structure=structure
     )
 
 
 def _heaviest_set(graph: Any, weight: str | None, conflicts: Conflicts) -> Problem:
     nodes = conflicts.nodes
-    by_node = dict.fromkeys(nodes, 1.0) if weight is None else dict(graph.nodes(data=weight))
+    if isinstance(graph, EdgeList) and graph.node_weights is not None:
+        by_node = dict(zip(nodes, graph.node_weights, strict=True))
+    else:
+        by_node = dict.fromkeys(nodes, 1.0) if weight is None else dict(graph.nodes(data=weight))
     if missing := [node for node, value in by_node.items() if value is None]:
         raise ValueError(f"The node {missing[0]!r} has no attribute {weight!r}")
     structure = HeaviestSet(conflicts, finite_copy("The node weights", list(by_node.values()), (len(nodes),)))

@@ -14,13 +14,14 @@ from numpy.typing import ArrayLike
 from ebm.graph.labels import Axis, align, as_mapping, is_default, is_frame, is_series
 from ebm.graph.model import Model
 from ebm.problems.answer import Outcome
-from ebm.problems.expressions import Choice, Condition, Expression, Expressions, Relation
+from ebm.problems.arrays import Expressions
+from ebm.problems.expressions import Choice, Condition, Expression, Number, Relation
 from ebm.problems.keys import VariableDict
 from ebm.problems.qubo import Qubo
 from ebm.problems.statement import Sense, Statement
 from ebm.problems.terms import Constraints, Terms
 from ebm.problems.variables import MAX_VARIABLES, Family, Variables
-from ebm.runtime.checks import finite_copy, non_negative, whole_number
+from ebm.runtime.checks import Array, finite_copy, non_negative, whole_number
 
 MAX_INTEGER = 10**15
 
@@ -46,7 +47,8 @@ class Problem:
 
     def __init__(self) -> None:
         self.statement = Statement(Variables())
-        self._names: set[Hashable] = set()
+        self._names: dict[Hashable, None] = {}
+        """The names of the last of the statement's constraints, which are the user's own."""
         self._summed: list[Hashable] = []
         """The names of the dicts whose keys were summed since the last objective or constraint."""
 
@@ -81,8 +83,9 @@ class Problem:
         return self._declare(Family(name, *_labels(name, len(options)), options=options, is_permutation=True))
 
     def _declare(self, family: Family) -> Any:
-        self.statement.begin_change()
         self.statement.variables.add(family)
+        self.statement.begin_addition()
+        self.statement.has_more_variables = True
         return self[family.name]
 
     def __getitem__(self, name: Hashable) -> Any:
@@ -90,8 +93,10 @@ class Problem:
         variables = self.statement.variables
         family = variables[name]
         firsts = range(family.first_feature, family.stop_feature, family.width)
+        is_binary = np.all(family.low == 0) and np.all(family.high <= 1)
+        number = Condition if is_binary else Expression
         made = [
-            Choice(variables, family, at) if family.options else Expression(variables, {(at,): 1.0})
+            Choice(variables, family, at) if family.options else number(variables, {(at,): 1.0})
             for at in firsts
         ]
         if isinstance(family.shape, list):
@@ -104,15 +109,14 @@ class Problem:
     def set_objective(self, objective: Expression | float, sense: Sense = "minimize") -> None:
         if sense not in ("minimize", "maximize"):
             raise ValueError(f'sense must be "minimize" or "maximize", not {sense!r}')
-        if not isinstance(objective, Expression | numbers.Real):
+        if not isinstance(objective, Expression | Number):
             raise TypeError(f"The objective must be one expression, not {type(objective).__name__}")
         self._refuse_summed_keys("The objective", [objective])
-        monomials = (Expression(self.statement.variables, {}) + objective).terms
-        terms = Terms.of([monomials])
+        terms, offset = (Expression(self.statement.variables, {}) + objective).flat()
         terms.validate("the objective")
         self.statement.begin_change()
-        self.statement.objective = terms
-        self.statement.offset = monomials.get((), 0.0)
+        self.statement.objective = terms.select(terms.weights != 0)
+        self.statement.offset = offset
         self.statement.sense = sense
 
     def add_constraint(self, name: Hashable, constraint: Any, *, weight: float | None = None) -> None:
@@ -121,10 +125,44 @@ class Problem:
         With a `weight` it is soft: it may be broken, and each unit by which it is worsens the
         objective by that much.
         """
-        if not isinstance(name, Hashable) or isinstance(name, Relation):
+        if not isinstance(name, Hashable):
             raise TypeError("add_constraint takes a name first, and then the constraint")
         if name in self._names:
-            raise ValueError(f"The problem already has a constraint named {name!r}")
+            raise ValueError(f"The problem already has a constraint named {name!r}; use replace_constraint")
+        self._append(name, self._constraints(name, constraint, weight))
+
+    def replace_constraint(self, name: Hashable, constraint: Any, *, weight: float | None = None) -> None:
+        """Remove the constraints of this name, and add `constraint` under it."""
+        added = self._constraints(name, constraint, weight)
+        self.remove_constraint(name)
+        self._append(name, added)
+
+    def remove_constraint(self, name: Hashable) -> None:
+        """Remove the constraint of this name, or all that were added under it. It may be a builder's own."""
+        statement = self.statement
+        if name in self._names:
+            statement.begin_addition()
+            del statement.constraints[
+                len(statement.constraints) - len(self._names) + list(self._names).index(name)
+            ]
+            del self._names[name]
+            return
+        rows = Constraints.join(statement.constraints)
+        if not _is_named(rows, name).any():
+            if not (statement.specialised and _is_named(statement.polynomials().constraints, name).any()):
+                raise KeyError(f"No constraint is named {name!r}")
+            statement.begin_change()
+        elif not statement.specialised:
+            statement.begin_change()
+        statement.begin_addition()
+        statement.constraints = [part.select(~_is_named(part, name)) for part in statement.constraints]
+
+    def _append(self, name: Hashable, constraints: Constraints) -> None:
+        self.statement.begin_addition()
+        self.statement.constraints.append(constraints)
+        self._names[name] = None
+
+    def _constraints(self, name: Hashable, constraint: Any, weight: float | None) -> Constraints:
         names, entries = _named(name, constraint)
         self._refuse_summed_keys(f"The constraint {name!r}", entries)
         rows = [self._comparison(*entry) for entry in zip(names, entries, strict=True)]
@@ -134,10 +172,7 @@ class Problem:
         upper = [row.upper for row in rows] - constants
         cost = np.inf if weight is None else non_negative("weight", weight)
         sizes = [row.expression.constant_size for row in rows]
-        added = Constraints(Terms.of(polynomials), len(rows), names.__getitem__, lower, upper, cost, sizes)
-        self.statement.begin_change()
-        self.statement.constraints.append(added)
-        self._names.add(name)
+        return Constraints(Terms.of(polynomials), len(rows), names.__getitem__, lower, upper, cost, sizes)
 
     def _refuse_summed_keys(self, what: str, entries: list[Any]) -> None:
         summed = self._summed.copy()
@@ -148,10 +183,10 @@ class Problem:
     def _comparison(self, name: Hashable, entry: Any) -> Relation:
         if isinstance(entry, bool | np.bool_):  # a sum over nothing is a plain 0
             entry = Expression(self.statement.variables, {(): float(entry)}) >= 1
-        elif isinstance(entry, Condition):
+        elif isinstance(entry, Condition) and not isinstance(entry, Relation):
             entry = entry >= 1
         if not isinstance(entry, Relation):
-            raise TypeError(f"The constraint {name!r} must be a comparison by <=, >= or ==, not {entry!r}")
+            raise TypeError(f"The constraint {name!r} must be a comparison or a condition, not {entry!r}")
         if entry.expression.variables is not self.statement.variables:
             raise ValueError(f"The constraint {name!r} is over the variables of another problem")
         return entry
@@ -162,7 +197,7 @@ class Problem:
         """The objective of a state, and the constraints that it breaks."""
         statement = self.statement
         values = statement.values_of(state.state if isinstance(state, Outcome) else state, "state")
-        verdict = statement.formulation(is_pinned=np.zeros(values.size, dtype=bool)).judge(values)
+        verdict = statement.formulation(values, np.zeros(values.size, dtype=bool)).judge(values)
         return Outcome._of(verdict, statement.sign, statement.variables.snapshot(), values)
 
     def to_model(self, penalty: float | None = None) -> Model:
@@ -231,6 +266,12 @@ def _options(name: Hashable, options: int | Iterable[Hashable]) -> Sequence[Hash
     if (count := whole_number(f"The number of options of {name!r}", options)) > MAX_VARIABLES:
         raise ValueError(f"{name!r} can have {MAX_VARIABLES:,} options at most, not {count:,}")
     return range(count)
+
+
+def _is_named(rows: Constraints, name: Hashable) -> Array:
+    """Which rows have this name, or one that begins with it."""
+    names = map(rows.name, range(rows.count))
+    return np.array([own == name or (isinstance(own, tuple) and own[:1] == (name,)) for own in names], bool)
 
 
 def _named(name: Hashable, constraint: Any) -> tuple[list[Hashable], list[Any]]:

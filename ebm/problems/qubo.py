@@ -13,8 +13,9 @@ import scipy.sparse as sp
 
 from ebm.graph.model import Model
 from ebm.kernels.precision import sum_rounding
+from ebm.problems.derived import LOOKUP, MAXIMUM
 from ebm.problems.statement import Polynomials
-from ebm.problems.terms import Terms, require_few_terms
+from ebm.problems.terms import Constraints, Terms, require_few_terms
 from ebm.runtime.checks import Array, non_negative
 
 ONE = 0
@@ -64,7 +65,7 @@ class Qubo:
         low, high, step = (form.variables.column(name) for name in ("low", "high", "step"))
         is_two_valued = ((high - low == step) & (step > 0)).all()
         is_quadratic = form.objective.degrees.max(initial=0) <= 2
-        return bool(is_two_valued and is_quadratic and not form.constraints.count)
+        return bool(is_two_valued and is_quadratic and not form.constraints.count and not form.derived.count)
 
     # States
 
@@ -96,13 +97,17 @@ class Qubo:
         self._costs: list[tuple[Array, Array, Array]] = []
         self._penalties: list[tuple[Array, Array, Array]] = []
         self._product_bits: dict[tuple[int, int], int] = {}
+        self._table = self._bits_of_features()
+        self._rows = form.constraints
+        if form.derived.count:
+            self._rows = Constraints.join([form.constraints, form.derived.as_constraints()])
         objective = self._over_bits(form.objective)
         self._add(self._costs, form.sign * objective.weights, objective.bits)
         self._add(self._costs, np.array([form.sign * form.offset]), np.array([[ONE]]))
         self._span = np.abs(objective.weights[objective.bits[:, -1] != ONE]).sum()
         """The most by which the costs can vary."""
-        loads = self._over_bits(form.constraints.terms)
-        ends = loads.rows.searchsorted(np.arange(form.constraints.count + 1))
+        loads = self._over_bits(self._rows.terms)
+        ends = loads.rows.searchsorted(np.arange(self._rows.count + 1))
         for row, (first, stop) in enumerate(itertools.pairwise(ends)):
             self._constrain(row, loads.weights[first:stop], loads.bits[first:stop])
         for family in variables.families.values():
@@ -133,13 +138,27 @@ class Qubo:
         group.own_labels = tuple(self.labels[1:])
         return model
 
-    def _over_bits(self, terms: Terms) -> _Products:
-        """Multiply out. Each feature is its lowest value plus some bits; the last stands for 1."""
-        variables, n = self.form.variables, self.form.variables.n_features
-        weights = np.r_[variables.column("low")[variables.owner], 1, self.digits].astype(float)
-        ends = np.r_[: n + 1, self.features], np.r_[np.full(n + 1, ONE), 1 : self.digits.size + 1]
-        table = sp.csr_array((weights, ends))
+    def _bits_of_features(self) -> sp.csr_array:
+        """Each feature is its lowest value plus some bits. Selectors follow the derived ones, and then 1."""
+        derived, first = self.form.derived, self.form.derived.first
+        spans = np.where(derived.kinds == LOOKUP, 0, (derived.high - derived.low)[first:])
+        spans = np.r_[spans, derived.kinds[derived.row_owners] == MAXIMUM].astype(int).tolist()
+        places = [(first + k, digit) for k, span in enumerate(spans) for digit in _digits(span)]
+        features, digits = np.array(places, int).reshape(-1, 2).T
+        self._new_bits("helper", digits.size)
+        lowest = np.r_[derived.low, np.zeros(derived.rows.count), 1]
+        ends = (
+            np.r_[: lowest.size, self.features, features],
+            np.r_[np.full(lowest.size, ONE), 1 : len(self.labels)],
+        )
+        table = sp.csr_array((np.r_[lowest, self.digits, digits].astype(float), ends))
         table.eliminate_zeros()
+        return table
+
+    def _over_bits(self, terms: Terms) -> _Products:
+        """Multiply out."""
+        terms, table = self.form.derived.without_lookups(terms), self._table
+        n = table.shape[0] - 1
         degree = terms.degrees.max(initial=1)
         require_few_terms(terms.rows.size * degree // 2)
         bits = np.full((terms.rows.size, degree), n)
@@ -182,7 +201,7 @@ class Qubo:
 
     def _constrain(self, row: int, weights: Array, bits: Array) -> None:
         """Add a penalty that is 0 where the constraint holds, and else at least 1."""
-        rows, is_constant = self.form.constraints, bits[:, -1] == ONE
+        rows, is_constant = self._rows, bits[:, -1] == ONE
         constant, bits = weights[is_constant].sum(), bits[~is_constant]
         weights, unit = _whole(weights[~is_constant], rows.name(row))
         least, most = weights[weights < 0].sum(), weights[weights > 0].sum()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from ebm.graph.labels import Axis, align, as_mapping
 from ebm.problems.problem import Problem, build_problem
 from ebm.problems.statement import SpecialisedFormulation, Verdict
 from ebm.problems.terms import NO_TERMS, Constraints, Terms
-from ebm.problems.variables import MAX_VARIABLES, Family
+from ebm.problems.variables import MAX_VARIABLES, Family, Variables
 from ebm.runtime.checks import Array, finite_copy, numeric, whole_number
 
 
@@ -24,6 +24,7 @@ def max_sat(
     """Set the variables 1 to n, in "x", to minimise the weight of the unsatisfied clauses.
 
     A clause lists literals, as in DIMACS files: 3 says that variable 3 is 1, and -3 that it is 0.
+    A clause of infinite weight is hard: it is the constraint ``("clause", position)``.
 
     >>> import ebm
     >>> ebm.minimize(max_sat([[1, 2], [-1], [-2, 3]])).state
@@ -41,7 +42,9 @@ def max_sat(
     n = named if n_variables is None else whole_number("n_variables", n_variables, least=named)
     if n > MAX_VARIABLES:
         raise ValueError(f"A formula can have {MAX_VARIABLES:,} variables at most, not {n:,}")
-    costs = finite_copy("weights", weights, (len(listed),))
+    given = numeric("weights", weights)
+    costs = finite_copy("weights", np.where(given == np.inf, 0, given), (len(listed),))
+    costs[np.broadcast_to(given == np.inf, costs.shape)] = np.inf
     if (costs < 0).any():
         raise ValueError("weights must be zero or more")
     rows = np.arange(len(listed)).repeat(list(map(len, listed)))
@@ -63,9 +66,17 @@ class Clauses(SpecialisedFormulation):
         return self.table @ is_true
 
     def judge(self, values: Array) -> Verdict:
-        return Verdict(float(self.weights[~self.is_satisfied(values)].sum()), {})
+        is_open, is_hard = ~self.is_satisfied(values), np.isinf(self.weights)
+        broken: dict[Hashable, float] = {
+            ("clause", row): 1.0 for row in np.flatnonzero(is_open & is_hard).tolist()
+        }
+        return Verdict(float(self.weights[is_open & ~is_hard].sum()), broken)
 
-    def expand(self) -> tuple[Terms, list[Constraints]]:
+    def can_pin(self, is_pinned: Array) -> bool:
+        """Hard clauses are left to the general search, whose weights tune themselves."""
+        return bool(np.isfinite(self.weights).all())
+
+    def expand(self, variables: Variables) -> tuple[Terms, list[Constraints]]:
         entries, count = self.table.tocoo(), self.weights.size
         terms = Terms.products(entries.row, 2 * (entries.col % 2) - 1, entries.col // 2)
         n_negated = np.bincount(entries.row[entries.col % 2 == 0], minlength=count)

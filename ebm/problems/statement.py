@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ebm.problems.derived import Derived
 from ebm.problems.terms import NO_TERMS, Constraints, Terms
 from ebm.problems.variables import Variables
 from ebm.runtime.checks import Array
@@ -33,9 +34,12 @@ class Formulation(ABC):
 class SpecialisedFormulation(Formulation):
     """A well-known problem, which is far smaller in its own form than as polynomials."""
 
+    takes_side_constraints = False
+    """Whether its own moves can be searched under constraints that the user adds."""
+
     @abstractmethod
-    def expand(self) -> tuple[Terms, list[Constraints]]:
-        """The same objective and constraints as polynomials."""
+    def expand(self, variables: Variables) -> tuple[Terms, list[Constraints]]:
+        """The same objective and constraints as polynomials, which may define features of `variables`."""
 
     def can_pin(self, is_pinned: Array) -> bool:
         """Whether it is still the same kind of problem once these variables are fixed."""
@@ -46,24 +50,53 @@ class SpecialisedFormulation(Formulation):
         return values
 
 
-@dataclass
 class Polynomials(Formulation):
     """The formulation that every problem has."""
 
-    variables: Variables
-    objective: Terms
-    offset: float
-    sign: int
-    constraints: Constraints
+    def __init__(
+        self, variables: Variables, objective: Terms, offset: float, sign: int, parts: list[Constraints]
+    ) -> None:
+        objective.validate("the objective")
+        self.variables = variables
+        self.offset = offset
+        self.sign = sign
+        self._parts = parts
+        rows = Constraints.join(parts)
+        self.derived = Derived(variables, [objective, rows.terms])
+        self.objective = self.derived.renumber(objective)
+        rows.terms = self.derived.renumber(rows.terms)
+        self.constraints = self.derived.marked(rows)
+
+    def without_objective(self) -> Polynomials:
+        return Polynomials(self.variables, NO_TERMS, self.offset, self.sign, self._parts)
 
     def judge(self, values: Array) -> Verdict:
-        features, rows = self.variables.features(values), self.constraints
+        features, rows = self.derived.features(values), self.constraints
         excess, is_hard = rows.excess(features), rows.is_hard
         soft_cost = self.sign * (excess[~is_hard] * rows.weights[~is_hard]).sum()
         objective = self.offset + self.objective.values(features).sum() + soft_cost
         broken = np.flatnonzero(is_hard & (excess > 0)).tolist()
         total_excess = (excess / rows.scale)[is_hard].sum()
         return Verdict(float(objective), {rows.name(row): float(excess[row]) for row in broken}, total_excess)
+
+    def is_settled(self, pins: Array, is_pinned: Array) -> bool:
+        """Whether the pinned variables alone satisfy all constraints."""
+        rows = self.constraints
+        if self.derived.count or not is_pinned[self.variables.owner[rows.terms.features]].all():
+            return False
+        return not rows.excess(self.variables.features(pins)).any()
+
+
+@dataclass
+class Constrained(Formulation):
+    """A well-known problem, and the constraints that were added to it."""
+
+    base: SpecialisedFormulation
+    side: Polynomials
+
+    def judge(self, values: Array) -> Verdict:
+        base, side = self.base.judge(values), self.side.judge(values)
+        return Verdict(base.objective + side.objective, base.broken | side.broken, base.excess + side.excess)
 
 
 @dataclass
@@ -75,42 +108,83 @@ class Statement:
     objective: Terms = NO_TERMS
     offset: float = 0.0
     constraints: list[Constraints] = field(default_factory=list)
+    """Those of a specialised `structure` are not among them until it `is_changed`."""
     structure: object = None
     """The well-known problem that a builder made, which tells `minimize` how to start and to move."""
     is_changed: bool = False
-    """Whether anything was added since, so that `structure` no longer describes the whole."""
+    """Whether `structure` has lost its objective or a constraint, so that its bounds no longer hold."""
+    has_more_variables: bool = False
     _polynomials: Polynomials | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_polynomials": None}
 
     @property
     def sign(self) -> int:
         """The objective times this is to be minimised."""
         return -1 if self.sense == "maximize" else 1
 
+    @property
+    def specialised(self) -> SpecialisedFormulation | None:
+        is_intact = not self.is_changed
+        return self.structure if is_intact and isinstance(self.structure, SpecialisedFormulation) else None
+
+    def begin_addition(self) -> None:
+        self._polynomials = None
+
     def begin_change(self) -> None:
-        self._expand()
+        self.objective, self.constraints = self._expanded(self.variables)
         self.is_changed = True
         self._polynomials = None
 
-    def _expand(self) -> None:
-        if isinstance(self.structure, SpecialisedFormulation) and not (self.is_changed or self._polynomials):
-            self.objective, self.constraints = self.structure.expand()
+    def _expanded(self, variables: Variables) -> tuple[Terms, list[Constraints]]:
+        objective, own = self.specialised.expand(variables) if self.specialised else (self.objective, [])
+        return objective, own + self.constraints
 
     def polynomials(self) -> Polynomials:
         if not len(self.variables):
             raise ValueError("The problem has no variables")
         if self._polynomials is None:
-            self._expand()
-            self.objective.validate("the objective")
-            variables, rows = self.variables.snapshot(), Constraints.join(self.constraints)
-            self._polynomials = Polynomials(variables, self.objective, self.offset, self.sign, rows)
+            variables = self.variables.snapshot()
+            objective, constraints = self._expanded(variables)
+            self._polynomials = Polynomials(variables, objective, self.offset, self.sign, constraints)
         return self._polynomials
 
-    def formulation(self, is_pinned: Array) -> Formulation:
+    def formulation(self, pins: Array, is_pinned: Array) -> Formulation:
         """The specialised one where that applies, and else the polynomials."""
-        structure = None if self.is_changed else self.structure
-        if isinstance(structure, SpecialisedFormulation) and structure.can_pin(is_pinned):
-            return structure
-        return self.polynomials()
+        if (base := self.specialised) is None or self.has_more_variables:
+            return self.polynomials()
+        if not self.constraints and base.can_pin(is_pinned):
+            return base
+        side = Polynomials(self.variables.snapshot(), NO_TERMS, 0.0, self.sign, self.constraints)
+        if side.is_settled(pins, is_pinned) and base.can_pin(is_pinned):
+            return base
+        return Constrained(base, side) if base.takes_side_constraints else self.polynomials()
+
+    def with_fixed(self, pins: Array, is_pinned: Array) -> tuple[Array, Array]:
+        """These pins, and one for each variable that a constraint of one term leaves a single value."""
+        variables, values, is_fixed = self.variables, pins.copy(), is_pinned.copy()
+        step, first, owner = variables.column("step"), variables.first, variables.owner
+        low, high = variables.feature_ranges()
+        for rows in self.constraints:
+            is_single = rows.is_hard & (np.bincount(rows.terms.rows, minlength=rows.count) == 1)
+            terms = rows.terms.select(is_single[rows.terms.rows] & (rows.terms.degrees == 1))
+            row, weight, _, feature = terms.select((terms.features >= 0) & (np.abs(terms.weights) == 1))
+            ends = np.sort([rows.lower[row] * weight, rows.upper[row] * weight], axis=0)
+            least, most = np.maximum(ends[0], low[feature]), np.minimum(ends[1], high[feature])
+            variable, is_choice = owner[feature], step[owner[feature]] == 0
+            is_value = np.where(
+                is_choice, least == 1, (least - low[feature]) % np.maximum(step[variable], 1) == 0
+            )
+            is_kept = (
+                (least == most)
+                & is_value
+                & ~is_pinned[variable]
+                & (variables.column("is_hidden")[variable] == 0)
+            )
+            values[variable[is_kept]] = np.where(is_choice, feature - first[variable], least)[is_kept]
+            is_fixed[variable[is_kept]] = True
+        return (pins, is_pinned) if variables.repeats(values, is_fixed).any() else (values, is_fixed)
 
     def complete(self, values: Array) -> Array:
         structure = self.structure

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ebm.kernels.precision import EPSILON, sum_rounding
-from ebm.problems.expressions import MAX_TERMS, Monomials
 from ebm.runtime.checks import Array
 
 EXACT_BELOW = 2.0**53
@@ -20,6 +19,10 @@ EXACT_BELOW = 2.0**53
 CONSTANT_ROUNDINGS, COEFFICIENT_ROUNDINGS = 64, 512
 """A user's own arithmetic may have moved the constants, and the smallest coefficient, by so many epsilon."""
 MAX_COEFFICIENT = 1e100
+MAX_TERMS = 20_000_000
+
+Monomials: TypeAlias = dict[tuple[int, ...], float]
+"""The coefficient of each product of features. The empty product holds the constant."""
 
 
 class Terms(NamedTuple):
@@ -50,6 +53,13 @@ class Terms(NamedTuple):
     @classmethod
     def join(cls, parts: Sequence[Terms]) -> Terms:
         return cls(*map(np.concatenate, zip(NO_TERMS, *parts, strict=True)))
+
+    def added_to(self, polynomial: Monomials) -> Monomials:
+        total, features = dict(polynomial), iter(self.features.tolist())
+        for weight, degree in zip(self.weights.tolist(), self.degrees.tolist(), strict=True):
+            monomial = tuple(sorted(itertools.islice(features, degree)))
+            total[monomial] = total.get(monomial, 0.0) + weight
+        return total
 
     def select(self, is_kept: Array) -> Terms:
         features = self.features[is_kept.repeat(self.degrees)]
@@ -101,6 +111,8 @@ class Constraints:
     weights: Any = np.inf
     constant_sizes: Any = 0.0
     """The sum of the sizes of the constants that went into each row's bounds."""
+    has_fractions: Any = False
+    """Whether each row holds a feature that need not be whole."""
 
     def __post_init__(self) -> None:
         self.terms.validate("a constraint")
@@ -109,6 +121,21 @@ class Constraints:
         self.weights = np.full(self.count, self.weights, float)
         bounds = np.abs(np.nan_to_num([self.lower, self.upper], posinf=0, neginf=0))
         self.constant_sizes = np.maximum(self.constant_sizes, bounds.max(axis=0))
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {field.name: getattr(self, field.name) for field in fields(self)}
+        return state | {"name": [self.name(row) for row in range(self.count)]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, name=state["name"].__getitem__)
+
+    def select(self, is_kept: Array) -> Constraints:
+        kept, terms = np.flatnonzero(is_kept), self.terms.select(is_kept[self.terms.rows])
+        names = [self.name(row) for row in kept.tolist()]
+        columns = (column[kept] for column in (self.lower, self.upper, self.weights, self.constant_sizes))
+        return Constraints(
+            terms._replace(rows=kept.searchsorted(terms.rows)), kept.size, names.__getitem__, *columns
+        )
 
     @classmethod
     def join(cls, parts: Sequence[Constraints]) -> Constraints:
@@ -136,7 +163,7 @@ class Constraints:
 
     @cached_property
     def is_whole(self) -> Array:
-        return self.total(self.terms.weights % 1 != 0) == 0
+        return (self.total(self.terms.weights % 1 != 0) == 0) & np.logical_not(self.has_fractions)
 
     @cached_property
     def exact_below(self) -> Array:

@@ -11,7 +11,7 @@ from ebm.graph.labels import align, is_frame, names_in, square
 from ebm.problems.problem import Problem, build_problem
 from ebm.problems.statement import SpecialisedFormulation, Verdict
 from ebm.problems.terms import Constraints, Terms
-from ebm.problems.variables import Family
+from ebm.problems.variables import Family, Lookup, Variables
 from ebm.runtime.checks import Array, finite_copy, numeric, require_finite
 
 MAX_CITIES = 10_000
@@ -22,8 +22,8 @@ def tsp(distances: Any = None, *, points: Any = None, cities: Sequence[Hashable]
     """The shortest round trip. ``answer["tour"]`` lists the cities in order.
 
     `distances` is a square matrix, which need not be symmetric, or a NetworkX graph with "weight"
-    on its edges; where it lacks an edge, the trip takes the shortest path. Or give `points`, an
-    array (n, dimensions), for Euclidean distances. `cities` names the rows, as the index
+    on its edges. Where an edge is absent or infinite, a tour that needs it is infeasible. Or give
+    `points`, an array (n, dimensions), for Euclidean distances. `cities` names the rows, as the index
     of a DataFrame does.
 
     >>> import ebm
@@ -59,31 +59,32 @@ def tsp(distances: Any = None, *, points: Any = None, cities: Sequence[Hashable]
     if matrix.ndim != 2 or len(matrix) != matrix.shape[1]:
         raise ValueError(f"distances must be a square matrix, not of shape {matrix.shape}; or pass points=")
     np.fill_diagonal(matrix, 0.0)
-    require_finite("distances", matrix)
+    require_finite("distances", np.where(matrix == np.inf, 0.0, matrix) if matrix.max() == np.inf else matrix)
     n = len(matrix)
     options = range(n) if cities is None else tuple(cities)
     if len(options) != n:
         raise ValueError(f"cities must name each of the {n:,} rows, not {len(options):,}")
     tour = Family("tour", range(n), (n,), options=options, is_permutation=True)
-    return build_problem(tour, structure=RoundTrip(matrix))
+    return build_problem(tour, structure=RoundTrip(matrix, options))
 
 
 def _graph_distances(graph: Any, cities: Sequence[Hashable]) -> Array:
     import networkx as nx
-    from scipy.sparse.csgraph import csgraph_from_dense, shortest_path
 
-    matrix = nx.to_numpy_array(graph, list(cities), nonedge=np.inf, multigraph_weight=min)
-    np.fill_diagonal(matrix, 0.0)
-    if (is_missing := np.isinf(matrix)).any():
-        matrix[is_missing] = shortest_path(csgraph_from_dense(matrix, null_value=np.inf))[is_missing]
-    if np.isinf(matrix).any():
-        start, end = np.argwhere(np.isinf(matrix))[0]
-        raise ValueError(f"The graph has no path from {cities[start]!r} to {cities[end]!r}")
-    return matrix
+    return nx.to_numpy_array(graph, list(cities), nonedge=np.inf, multigraph_weight=min)
 
 
 class RoundTrip(SpecialisedFormulation):
-    def __init__(self, distances: Array) -> None:
+    takes_side_constraints = True
+
+    def __init__(self, distances: Array, cities: Sequence[Hashable] = ()) -> None:
+        self.cities = cities
+        self.absent = np.inf
+        """What `distances` holds for an absent road: more than any tour could save by taking it."""
+        if distances.max() == np.inf:
+            is_absent = np.isinf(distances)
+            self.absent = 2 * len(distances) * (float(np.abs(distances[~is_absent]).max()) or 1.0)
+            distances = np.where(is_absent, self.absent, distances)
         self.distances = distances
         self.is_symmetric = bool(np.array_equal(distances, distances.T))
         self.nearest = np.zeros((len(distances), N_NEAREST), np.int32)
@@ -99,13 +100,24 @@ class RoundTrip(SpecialisedFormulation):
         return np.roll(tour[::-1], 1) if self.is_symmetric and tour[-1] < tour[1 % tour.size] else tour
 
     def judge(self, values: Array) -> Verdict:
-        return Verdict(float(self.distances[values, np.roll(values, -1)].sum()), {})
+        following = np.roll(values, -1)
+        legs = self.distances[values, following]
+        ends = np.c_[values, following][legs == self.absent].tolist()
+        broken: dict[Hashable, float] = {("road", self.cities[a], self.cities[b]): 1.0 for a, b in ends}
+        return Verdict(float(legs[legs != self.absent].sum()), broken)
 
     def can_pin(self, is_pinned: Array) -> bool:
         return bool(is_pinned.sum() <= 1)
 
-    def expand(self) -> tuple[Terms, list[Constraints]]:
-        n = len(self.distances)
-        place, a, b = np.ogrid[:n, :n, :n]
-        terms = Terms.products(0, self.distances, place * n + a, (place + 1) % n * n + b)
-        return terms.select(terms.weights != 0), []
+    def expand(self, variables: Variables) -> tuple[Terms, list[Constraints]]:
+        n, is_absent = len(self.distances), self.distances == self.absent
+
+        def legs(table: Array) -> list[int]:
+            number = variables.store(table.astype(float))
+            return [variables.define(Lookup(number, place, (place + 1) % n)) for place in range(n)]
+
+        length = Terms.products(0, 1, legs(np.where(is_absent, 0.0, self.distances)))
+        if not is_absent.any():
+            return length, []
+        absences = Terms.products(np.arange(n), 1, legs(is_absent))
+        return length, [Constraints(absences, n, lambda place: ("road", place), upper=0)]

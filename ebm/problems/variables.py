@@ -8,17 +8,41 @@ from __future__ import annotations
 
 import copy
 import numbers
+import uuid
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ebm.graph.labels import Axis, as_mapping, in_order, is_frame, is_series
+from ebm.problems.terms import Monomials
 from ebm.runtime.checks import Array
 
 MAX_VARIABLES = 10_000_000
+RECENT_TABLES = 8
+
+
+class Maximum(NamedTuple):
+    polynomials: list[Monomials]
+    constant_size: float
+
+
+class Indicator(NamedTuple):
+    """1 where its one polynomial is 0 or more, and else 0."""
+
+    polynomials: list[Monomials]
+    constant_size: float
+
+
+class Lookup(NamedTuple):
+    """The entry of a table at the values of two variables."""
+
+    table: int
+    a: int
+    b: int
 
 
 @dataclass(eq=False)
@@ -79,8 +103,10 @@ class Variables:
         self.families: dict[Hashable, Family] = {}
         self.index: dict[Hashable, int] = {}
         self.n_features = 0
-        self.origin = object()
-        """Shared with every snapshot."""
+        self.definitions: list[Maximum | Indicator | Lookup] = []
+        self.tables: list[Array] = []
+        self.origin = uuid.uuid4().hex
+        """Shared with every snapshot and copy."""
         self._columns: dict[str, Array] = {}
         for family in families:
             self.add(family)
@@ -101,6 +127,19 @@ class Variables:
         self.n_features = family.stop_feature
         self._columns.clear()
 
+    def define(self, definition: Maximum | Indicator | Lookup) -> int:
+        """A feature that follows from others. Its number is negative."""
+        self.definitions.append(definition)
+        return -len(self.definitions)
+
+    def store(self, table: Array) -> int:
+        """The number of a table, which is kept once if it is given again and again."""
+        for number in reversed(range(len(self.tables))[-RECENT_TABLES:]):
+            if np.array_equal(self.tables[number], table):
+                return number
+        self.tables.append(table)
+        return len(self.tables) - 1
+
     def __getitem__(self, name: Hashable) -> Family:
         if name not in self.families:
             raise KeyError(f"No variables are named {name!r}; the names are {list(self.families)[:10]}")
@@ -116,6 +155,8 @@ class Variables:
         copied = copy.copy(self)
         copied.families = dict(self.families)
         copied.index = dict(self.index)
+        copied.definitions = list(self.definitions)
+        copied.tables = list(self.tables)
         copied._columns = {}
         return copied
 
@@ -151,34 +192,51 @@ class Variables:
         shown = (family for family in self.families.values() if not family.is_hidden)
         return {label: value for f in shown for label, value in zip(f.labels, f.decode(values), strict=True)}
 
-    def encode(self, given: Any, name: str) -> tuple[Array, Array]:
-        """The values in a mapping from labels or names of families, and which variables it covers."""
+    def encode(self, given: Any, name: str, *, is_lenient: bool = False) -> tuple[Array, Array]:
+        """The values in a mapping from labels or names of families, and which variables it covers.
+
+        If `is_lenient`, whatever does not fit the variables is left out, and else it is refused.
+        """
         given = as_mapping(name, given)
         if not isinstance(given, Mapping):
             raise TypeError(f"{name} must be a dict from labels to values, not {type(given).__name__}")
         values, is_given = self.column("low").copy(), np.zeros(len(self), dtype=bool)
         families = [family for family in self.families.values() for _ in family.indices] if given else []
-        for label, value in self._by_label(given, name):
-            if label not in self.index:
-                examples = ", ".join(map(repr, list(self.index)[:3]))
-                raise ValueError(f"{name} names {label!r}, which is no variable; the labels begin {examples}")
-            variable = self.index[label]
-            if families[variable].options is not None:
-                value = families[variable].position(value)
-            else:
-                low, high, step = (int(self.column(column)[variable]) for column in ("low", "high", "step"))
-                is_within = isinstance(value, numbers.Real | np.bool_) and low <= float(value) <= high
-                if not is_within or (float(value) - low) % step:
-                    allowed = f"{low} or {high}" if high - low == step else f"whole, from {low} to {high}"
-                    raise ValueError(f"{name} gives {label!r} the value {value!r}, but it must be {allowed}")
-            values[variable], is_given[variable] = value, True
-        for places in self.permutations:
-            taken = values[places][is_given[places]]
-            if np.unique(taken).size < taken.size:
-                raise ValueError(f"{name} puts an item in two places of {families[places.start].name!r}")
-        return values, is_given
+        for label, value in self._by_label(given, name, is_lenient=is_lenient):
+            try:
+                values[self.index[label]] = self._value(families[self.index[label]], label, value, name)
+                is_given[self.index[label]] = True
+            except KeyError:
+                if not is_lenient:
+                    examples = ", ".join(map(repr, list(self.index)[:3]))
+                    message = f"{name} names {label!r}, which is no variable; the labels begin {examples}"
+                    raise ValueError(message) from None
+            except ValueError:
+                if not is_lenient:
+                    raise
+        if (is_repeat := self.repeats(values, is_given)).any() and not is_lenient:
+            raise ValueError(f"{name} puts an item in two places of {families[is_repeat.argmax()].name!r}")
+        return values, is_given & ~is_repeat
 
-    def _by_label(self, given: Mapping[Any, Any], name: str) -> list[tuple[Any, Any]]:
+    def _value(self, family: Family, label: Hashable, value: Any, name: str) -> int:
+        if family.options is not None:
+            return family.position(value)
+        low, high, step = (int(self.column(column)[self.index[label]]) for column in ("low", "high", "step"))
+        is_within = isinstance(value, numbers.Real | Decimal | np.bool_) and low <= float(value) <= high
+        if not is_within or (float(value) - low) % step:
+            allowed = f"{low} or {high}" if high - low == step else f"whole, from {low} to {high}"
+            raise ValueError(f"{name} gives {label!r} the value {value!r}, but it must be {allowed}")
+        return int(value)
+
+    def repeats(self, values: Array, is_given: Array) -> Array:
+        """Which given places of a permutation hold the item of an earlier one."""
+        is_repeat = np.zeros(len(self), dtype=bool)
+        for places in map(np.array, self.permutations):
+            given = places[is_given[places]]
+            is_repeat[np.delete(given, np.unique(values[given], return_index=True)[1])] = True
+        return is_repeat
+
+    def _by_label(self, given: Mapping[Any, Any], name: str, *, is_lenient: bool) -> list[tuple[Any, Any]]:
         pairs = []
         for key, value in given.items():
             if key in self.index or key not in self.families:
@@ -196,9 +254,12 @@ class Variables:
                 pairs += [(labels.get(part, (key, part)), entry) for part, entry in value.items()]
                 continue
             flat = list(value) if len(family.shape) == 1 or family.options else np.ravel(value).tolist()
-            if len(flat) != len(family.labels):
+            if is_lenient and family.is_permutation:
+                # The items that remain keep their order.
+                flat = [item for item in flat if item in family.positions]
+            if len(flat) != len(family.labels) and not is_lenient:
                 raise ValueError(f"{name} gives {len(flat)} values for the {len(family.labels)} of {key!r}")
-            pairs += zip(family.labels, flat, strict=True)
+            pairs += zip(family.labels, flat, strict=False)
         return pairs
 
     def random_values(self, rng: np.random.Generator) -> Array:

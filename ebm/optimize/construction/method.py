@@ -63,7 +63,8 @@ def _empty_set(problem: HeaviestSet) -> Start:
 
 @construct.register
 def _even_parts(problem: GraphPartition) -> Start:
-    return np.arange(problem.n_nodes) * problem.n_parts // problem.n_nodes, -math.inf
+    n = len(problem.edges.nodes)
+    return np.arange(n) * problem.n_parts // n, -math.inf
 
 
 @construct.register

@@ -14,8 +14,10 @@ from ebm.kernels.compiler.jit import Value, inline, kernel
 from ebm.kernels.csr import CSR
 from ebm.kernels.precision import sum_rounding
 from ebm.optimize.walkers import index_set
+from ebm.optimize.walkers.definitions import END, Definitions, LevelQueue, pop, push, value_of
 from ebm.optimize.walkers.index_set import IndexSet
 from ebm.optimize.walkers.record import INFEASIBLE, signed
+from ebm.problems.derived import Derived
 from ebm.runtime.checks import Array
 
 MAX_CHANGES = 12
@@ -26,7 +28,7 @@ ROW = np.dtype([(name, float) for name in FIELDS])
 
 `drift` bounds the rounding that builds up in the load as moves shift it.
 """
-OBJECTIVE, N_BROKEN, EXCESS = range(3)
+OBJECTIVE, N_BROKEN, EXCESS, PENALTY = range(4)
 N_APPLIED, N_QUEUED, N_SHIFTED, N_TOUCHED, SPENT = range(5)
 
 
@@ -34,6 +36,9 @@ class FlatProblem(NamedTuple):
     first: Array
     """Each variable's first feature."""
     owner: Array
+    """Each feature's variable, or -1 for a derived one."""
+    limits: Array
+    """Each feature's least and greatest value."""
     low: Array
     high: Array
     step: Array
@@ -50,7 +55,11 @@ class FlatProblem(NamedTuple):
     columns: CSR
     """For each feature, the constraints in which it stands alone."""
     members: CSR
-    """For each constraint, its free features; those in products have the weight 0."""
+    """For each constraint, its free features, with the weight that they have there alone."""
+    is_multiplied: Array
+    """For each entry of `members`, whether the feature is in a product there."""
+    pulls: Array
+    """For each entry of `members`, the sign of the feature's effect if that never changes, and else 0."""
     products: CSR
     """For each feature, the other products that hold it, with its power there."""
     factors: CSR
@@ -60,6 +69,7 @@ class FlatProblem(NamedTuple):
     row_starts: Array
     """Each constraint's first product. They are sorted by constraint, and include its linear terms."""
     exact_below: Array
+    definitions: Definitions
 
 
 class Move(NamedTuple):
@@ -70,12 +80,18 @@ class Move(NamedTuple):
     shifts: Array
     touched: Array
     counts: Array
+    stale: LevelQueue
 
     @classmethod
-    def empty(cls, n_rows: int) -> Move:
-        variables, values, features = (np.zeros(k * MAX_CHANGES, np.int64) for k in (1, 1, 2))
+    def empty(cls, n_rows: int, n_changes: int, derived: Derived) -> Move:
+        n_shifts = 2 * n_changes + MAX_CHANGES * derived.count
+        variables, values, features, counts = (
+            np.zeros(n, np.int64) for n in (n_changes, n_changes, n_shifts, 5)
+        )
         touched = np.zeros(n_rows, np.uint32)
-        return cls(variables, values, features, np.zeros(features.size), touched, np.zeros(5, np.int64))
+        return cls(
+            variables, values, features, np.zeros(n_shifts), touched, counts, LevelQueue.empty(derived)
+        )
 
 
 class Evaluation(NamedTuple):
@@ -104,7 +120,7 @@ def cost_of(state: Evaluation) -> float:
 
 
 @inline
-def _product(problem: FlatProblem, x: Array, product: int) -> float:
+def product_value(problem: FlatProblem, x: Array, product: int) -> float:
     value = problem.product_weights[product]
     for entry in range(problem.factors.start[product], problem.factors.start[product + 1]):
         value *= x[problem.factors.column[entry]]
@@ -116,7 +132,7 @@ def _fresh_load(problem: FlatProblem, state: Evaluation, row: int) -> float:
     """Sum a load from its terms, and put it on its bound if only rounding keeps it from there."""
     load, size, n_active = 0.0, 0.0, 0
     for product in range(problem.row_starts[row], problem.row_starts[row + 1]):
-        value = _product(problem, state.x, product)
+        value = product_value(problem, state.x, product)
         load, size, n_active = load + value, size + abs(value), n_active + (value != 0)
     if excess(state.rows, row, load) > sum_rounding(size, n_active, problem.exact_below[row]):
         return load
@@ -141,8 +157,12 @@ def _update_totals(state: Evaluation, row: int, before: float, after: float) -> 
 def refresh(problem: FlatProblem, state: Evaluation) -> None:
     """Work everything out from the features, which also clears the rounding that has built up."""
     x, rows, couplings = state.x, state.rows, problem.couplings
-    objective = problem.offset
-    for row in range(len(rows)):
+    objective, definitions = problem.offset, problem.definitions
+    for number in range(definitions.kinds.size):
+        for row in range(definitions.row_starts[number], definitions.row_starts[number + 1]):
+            rows[row].load = _fresh_load(problem, state, row)
+        x[definitions.first + number] = value_of(definitions, rows, state.values, number)
+    for row in range(definitions.row_starts[0]):
         rows[row].load = _fresh_load(problem, state, row)
     for feature in range(x.size):
         field = problem.linear[feature]
@@ -151,7 +171,7 @@ def refresh(problem: FlatProblem, state: Evaluation) -> None:
         state.fields[feature] = field
         objective += x[feature] * (field + problem.linear[feature]) / 2
     for product in range(problem.row_starts[0]):
-        objective += _product(problem, x, product)
+        objective += product_value(problem, x, product)
     state.totals[OBJECTIVE], state.totals[N_BROKEN], state.totals[EXCESS] = objective, 0.0, 0.0
     state.broken.size[0] = 0
     for row in range(len(rows)):
@@ -169,8 +189,6 @@ def _shift_load(rows: Array, move: Move, row: int, amount: float) -> None:
 @inline
 def _coupling(couplings: CSR, feature: int, other: int) -> Value:
     low, high = signed(couplings.start[feature]), signed(couplings.start[feature + 1])
-    if low == high:
-        return 0.0
     size = high - low
     while size > 1:
         half = size >> 1
@@ -183,7 +201,7 @@ def _shift_feature(problem: FlatProblem, state: Evaluation, move: Move, feature:
     """Return what this adds to the objective. The fields do not yet know of the move's earlier shifts."""
     field, count, x = state.fields[feature], move.counts[N_SHIFTED], state.x
     columns, products = problem.columns, problem.products
-    if problem.couplings.column.size:
+    if problem.couplings.start[feature] < problem.couplings.start[feature + 1]:
         for earlier in range(count):
             field += move.shifts[earlier] * _coupling(problem.couplings, feature, move.features[earlier])
         move.counts[SPENT] += 8 * count
@@ -196,13 +214,37 @@ def _shift_feature(problem: FlatProblem, state: Evaluation, move: Move, feature:
         product, before, after = products.column[entry], old, old + shift
         for _ in range(1, int(products.value[entry])):
             before, after = before * old, after * (old + shift)
-        amount = _product(problem, x, product) * (after - before)
+        amount = product_value(problem, x, product) * (after - before)
         if problem.product_rows[product] < 0:
             rise += amount
         elif amount:
             _shift_load(state.rows, move, problem.product_rows[product], amount)
         move.counts[SPENT] += 4
     x[feature] = old + shift
+    return rise
+
+
+@inline
+def _update_derived(problem: FlatProblem, state: Evaluation, move: Move) -> float:
+    """Shift the derived features that the latest changes reach. Return what that adds to the objective."""
+    definitions, stale, readers = problem.definitions, move.stale, problem.definitions.readers
+    for change in range(move.counts[N_APPLIED], move.counts[N_QUEUED]):
+        variable = move.variables[change]
+        for entry in range(readers.start[variable], readers.start[variable + 1]):
+            push(definitions, stale, signed(readers.column[entry]))
+    rise, n_seen = 0.0, 0
+    for level in range(stale.heads.size):
+        for place in range(n_seen, move.counts[N_TOUCHED]):
+            push(definitions, stale, definitions.row_owners[move.touched[place]])
+        n_seen = move.counts[N_TOUCHED]
+        while stale.heads[level] != END:
+            number = pop(stale, level)
+            feature = definitions.first + number
+            shift = value_of(definitions, state.rows, state.values, number) - state.x[feature]
+            if shift:
+                rise += _shift_feature(problem, state, move, feature, shift)
+            move.counts[SPENT] += 8 + definitions.row_starts[number + 1] - definitions.row_starts[number]
+    move.counts[SPENT] += stale.heads.size
     return rise
 
 
@@ -217,6 +259,8 @@ def apply_queued(problem: FlatProblem, state: Evaluation, move: Move) -> float:
         for side in range(2 if is_choice else 1):
             feature = first + (new if side else old) if is_choice else first
             rise += _shift_feature(problem, state, move, feature, 2.0 * side - 1 if is_choice else new - old)
+    if move.stale.heads.size:
+        rise += _update_derived(problem, state, move)
     move.counts[N_APPLIED] = move.counts[N_QUEUED]
     return rise
 

@@ -20,6 +20,14 @@ class IndexSet(NamedTuple):
     def empty(cls, capacity: int) -> IndexSet:
         return cls(np.zeros(capacity, np.int32), np.zeros(capacity, np.int32), np.zeros(1, np.int64))
 
+    @classmethod
+    def of(cls, members: Array, capacity: int) -> IndexSet:
+        indices = cls.empty(capacity)
+        indices.members[: members.size] = members
+        indices.places[members] = np.arange(members.size)
+        indices.size[0] = members.size
+        return indices
+
 
 @inline
 def add(indices: IndexSet, member: int) -> None:

@@ -9,27 +9,13 @@ import numpy as np
 from ebm.kernels.cpu.device import Cpu
 from ebm.optimize.search import Search, SearchMethod
 from ebm.optimize.tasks import ProblemTask
-from ebm.optimize.walkers.clauses import ClauseWalker
-from ebm.optimize.walkers.packing import PackingWalker
-from ebm.optimize.walkers.polynomials import PolynomialWalker
+from ebm.optimize.walkers.choose import choose_walker
 from ebm.optimize.walkers.record import WalkRecord
-from ebm.optimize.walkers.tours import TourWalker
 from ebm.optimize.walkers.walker import CoolingStep, Walker
-from ebm.problems.conflicts import Colouring, HeaviestSet
-from ebm.problems.satisfiability import Clauses
-from ebm.problems.statement import Polynomials
-from ebm.problems.tours import RoundTrip
 from ebm.runtime.checks import Array
 from ebm.runtime.pacing import Pacer
 from ebm.runtime.seeds import HOST, KEYS, stream
 
-WALKERS: dict[type, Any] = {
-    Polynomials: PolynomialWalker,
-    Clauses: ClauseWalker,
-    Colouring: PackingWalker,
-    HeaviestSet: PackingWalker,
-    RoundTrip: TourWalker,
-}
 UNTIMED_CHAINS = 2
 """Not the number of threads, so that a seed fixes the result."""
 N_STAGES, STEPS_PER_BUDGET = 32, 100
@@ -93,8 +79,7 @@ class Walkers(SearchMethod):
         given = search.starts or search.guesses
         given = given or [task.random_state(stream(self.seed, HOST, chain)) for chain in range(self.n_chains)]
         starts = [given[chain % len(given)] for chain in range(self.n_chains)]
-        walker_type = WALKERS[type(task.formulation)]
-        self.walker: Walker[Any] = walker_type(task.formulation, starts[0], task.is_pinned)
+        self.walker = choose_walker(task.formulation, starts[0], task.is_pinned)
         goal = search.goal + 1e-9 * abs(search.goal) if search.goal > -np.inf else -np.inf
         for chain, state in enumerate(map(self.walker.start, starts)):
             seed, (_, like) = stream(self.seed, KEYS, chain), self.walker.current(state)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ebm.optimize.walkers.record import WalkRecord
 from ebm.runtime.checks import Array
 
 State = TypeVar("State")
+SHORT_SWEEPS, MAX_SHORT_WORK, SHORT_STAGES = 500, 10_000_000, 16
 
 
 class CoolingStep(NamedTuple):
@@ -46,6 +47,15 @@ class Walker(ABC, Generic[State]):
     def values(self, kept: Array) -> Array:
         """Such an array as the values of all variables."""
         return kept.astype(np.int64)
+
+
+def short_cooling(walker: Walker[Any], values: Array) -> Array:
+    """The best that a cooling of some milliseconds finds, as the walker keeps it."""
+    state, work = walker.start(values), min(SHORT_SWEEPS * walker.sweep_work, MAX_SHORT_WORK)
+    record = WalkRecord.blank(np.random.SeedSequence(0), 1, walker.current(state)[1], -np.inf)
+    for done in np.linspace(0, 1, SHORT_STAGES + 1)[1:].tolist():
+        walker.advance(state, record, CoolingStep(work, (1 + done) / 2, int(done * work)))
+    return min([walker.current(state), *record.kept()], key=lambda entry: entry[0])[1]
 
 
 def geometric_beta(hot: float, cold: float, cooled: float) -> float:

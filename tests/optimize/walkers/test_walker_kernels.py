@@ -10,7 +10,7 @@ import ebm
 from ebm import problems
 from ebm.kernels.compiler.jit import kernel
 from ebm.optimize.tasks import ProblemTask
-from ebm.optimize.walkers.method import WALKERS
+from ebm.optimize.walkers.choose import choose_walker
 from ebm.optimize.walkers.record import INFEASIBLE, WalkRecord, accepts
 from ebm.optimize.walkers.walker import CoolingStep
 
@@ -27,7 +27,37 @@ def mixed():
     return problem
 
 
+def derived():
+    problem = ebm.Problem()
+    n, c = problem.integer("n", 5, low=-4, high=9), problem.choice("c", 3, options=4)
+    legs = problems.lookup(RNG.random((4, 4)), c[:-1], c[1:])
+    worst = problems.maximum(abs(n - 0.3 * np.arange(5)))
+    problem.set_objective(worst * legs[0] + legs[1] + n[0] * (n[1] >= n[2]) - problems.minimum(n[3], 2 * n[4]))
+    problem.add_constraint("hard", [n[0] != n[1], (n[2] >= 7) | (worst <= 3) | (c[0] == 1), legs.sum() <= 1])
+    problem.add_constraint("soft", abs(n[3] - n[4]) >= 3, weight=0.7)
+    return problem
+
+
+def with_side_constraints(problem, name):
+    c = problem[name]
+    problem.add_constraint("hard", [(c[1] == 1) | (c[5] == 1), c[2].lookup(range(99)) <= c[7].lookup(range(99))])
+    problem.add_constraint("soft", c[4] == 0, weight=0.3)
+    return problem
+
+
+def placement():
+    return problems.quadratic_assignment(*RNG.random((3, 9, 9)))
+
+
 CASES = {
+    "derived": (derived(), {("n", 0): 1}),
+    "placement": (placement(), {3: 7}),
+    "constrained placement": (with_side_constraints(placement(), "location"), {3: 7}),
+    "constrained tour": (with_side_constraints(problems.tsp(points=RNG.random((15, 2))), "tour"), {3: 7}),
+    "constrained one-way tour": (with_side_constraints(problems.tsp(RNG.random((9, 9))), "tour"), {3: 7}),
+    "pinned tour": (problems.tsp(points=RNG.random((14, 2))), {3: 7, 9: 2}),
+    "parts": (problems.graph_partition(GRAPH, 4), {0: 1}),
+    "constrained parts": (with_side_constraints(problems.graph_partition(GRAPH), "part"), {0: 1}),
     "mixed": (mixed(), {("x", 0): 1}),
     "tour": (problems.tsp(points=RNG.random((15, 2))), {3: 7}),
     "one-way tour": (problems.tsp(RNG.random((15, 15))), {0: 0}),
@@ -42,7 +72,7 @@ CASES = {
 
 def walk(task, cuts):
     values = task.random_state(np.random.SeedSequence(0))
-    walker = WALKERS[type(task.formulation)](task.formulation, values, task.is_pinned)
+    walker = choose_walker(task.formulation, values, task.is_pinned)
     state = walker.start(values)
     record = WalkRecord.blank(np.random.SeedSequence(1), 4, walker.current(state)[1], -np.inf)
     for until in cuts:
