@@ -276,7 +276,7 @@ def test_tours(seed, n, is_symmetric):
 
 def test_a_shuffled_grid_of_cities_and_a_graph_of_roads():
     reach(problems.tsp(points=np.random.default_rng(0).permutation(list(np.ndindex(10, 10)))), 100)
-    reach(problems.tsp(nx.path_graph("abcd")), 6)
+    reach(problems.tsp(nx.cycle_graph("abcd")), 4)
     assert qubo_minimum(problems.tsp([[0, 1, 9], [9, 0, 2], [3, 9, 0]]))[0] == 6
 
 

@@ -19,8 +19,13 @@ from ebm.optimize.walkers.walker import CoolingStep, Walker, geometric_beta
 from ebm.problems.conflicts import Colouring, HeaviestSet
 from ebm.runtime.checks import Array
 
-SET_TEMPERATURES, COLOUR_TEMPERATURES = (0.3, 0.12), (0.28, 0.17)
+SET_TEMPERATURES, COLOUR_TEMPERATURES = (0.3, 0.12), (0.33, 0.17)
 """Where a run begins and ends, as multiples of the weight of a vertex."""
+FIRST_SHARE, WIDENING = 0.8, 0.4
+"""A run for the fewest colours begins with this share of them, and has all when it is so far cooled.
+
+Hidden colour classes emerge far sooner where colours are scarce.
+"""
 MAX_TABLE = 100_000_000
 """The most vertices times colours."""
 OUTSIDE = -1
@@ -73,7 +78,7 @@ def cost_of(graph: Graph, packing: Packing) -> float:
     return float(packing.open_sets.size[0]) if graph.objective == FEWEST_COLOURS else 0.0
 
 
-@inline
+@kernel
 def _close_lightest_set(graph: Graph, packing: Packing) -> None:
     lightest = packing.open_sets.members[0]
     for number in packing.open_sets.members[: packing.open_sets.size[0]]:
@@ -143,7 +148,8 @@ class PackingWalker(Walker[Packing]):
         if isinstance(problem, HeaviestSet):
             objective, weights = HEAVIEST_SET, problem.weights
             self.offset = -(weights[is_pinned] * self.pins).sum()
-            sizes = np.abs(weights[weights != 0]) if weights.any() else np.ones(1)
+            # A vertex of negative weight never stays, so its size says nothing.
+            sizes = weights[weights > 0] if weights.max() > 0 else np.ones(1)
             light = np.quantile(sizes, 0.1) / 3 if np.ptp(sizes) else sizes[0]
             self.temperatures = SET_TEMPERATURES[0] * sizes.mean(), SET_TEMPERATURES[1] * light
         elif self.is_pinned.size * problem.n_colours > MAX_TABLE:
@@ -172,7 +178,19 @@ class PackingWalker(Walker[Packing]):
         return packing
 
     def advance(self, state: Packing, record: WalkRecord, step: CoolingStep) -> None:
+        if self.graph.objective == FEWEST_COLOURS and record.costs[0] < INFEASIBLE:
+            share = np.interp(step.cooled, (0, WIDENING), (FIRST_SHARE, 1))
+            self._resize(state, max(round(share * (record.costs[0] - 1)), self.graph.fewest_sets, record.goal))
         anneal_packing(self.graph, state, record, geometric_beta(*self.temperatures, step.cooled), step.until)
+
+    def _resize(self, state: Packing, n_sets: float) -> None:
+        open_sets = state.open_sets
+        while open_sets.size[0] >= n_sets + 1:
+            _close_lightest_set(self.graph, state)
+        if open_sets.size[0] + 1 <= n_sets:
+            closed = np.setdiff1d(np.arange(len(state.blocking)), open_sets.members[: open_sets.size[0]])
+            for number in closed[: int(n_sets) - open_sets.size[0]]:
+                index_set.add(open_sets, number)
 
     def current(self, state: Packing) -> tuple[float, Array]:
         return float(cost_of(self.graph, state)), state.sets

@@ -24,9 +24,9 @@ from ebm.optimize.walkers.walker import CoolingStep, geometric_beta
 from ebm.problems.graphs import GraphPartition
 from ebm.runtime.checks import Array
 
-HOT, COLD = 0.5, 0.15
+HOT, COLD = 0.8, 0.2
 """The temperatures of a run, as multiples of the root sum of squares of a vertex's edges, and of one edge."""
-FIRST_IMBALANCE, LAST_IMBALANCE = 20.0, 0.3
+FIRST_IMBALANCE, LAST_IMBALANCE = 200.0, 0.3
 """The targets: the first for each part, and the last for all together."""
 MOVE_WORK, DRAWS_PER_MOVE = 8, 16
 FAR_ODDS, TUNING_ODDS = 16, 32

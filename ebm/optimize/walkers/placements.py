@@ -19,7 +19,7 @@ from ebm.optimize.walkers.walker import CoolingStep, geometric_beta
 from ebm.problems.placements import QuadraticAssignment
 from ebm.runtime.checks import Array
 
-HOT, COLD = 0.6, 0.02
+HOT, COLD = 0.4, 0.03
 """How many swaps out of a local minimum are acceptable, for each facility, as a run begins and ends."""
 MOVE_WORK, CELLS_PER_WORK = 4, 8
 QUENCH_SWEEPS = 30
