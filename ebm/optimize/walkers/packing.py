@@ -51,6 +51,8 @@ class Packing(NamedTuple):
     set_weights: Array
     outside: IndexSet
     open_sets: IndexSet
+    cooled: Array
+    """Where the run was at the last step. Sets are opened only as that changes, wherever steps are cut."""
 
 
 @inline
@@ -171,16 +173,18 @@ class PackingWalker(Walker[Packing]):
             is_legal = problem.is_fewest and not problem.judge(values).broken
             open_sets = np.unique(wanted) if is_legal else np.arange(problem.n_colours)
         sets, blocking = np.full(n, OUTSIDE, np.int32), np.zeros((open_sets[-1] + 1, n))
-        packing = Packing(sets, blocking, set_weights, IndexSet.empty(n), IndexSet.empty(set_weights.size))
-        for number in open_sets:
-            index_set.add(packing.open_sets, number)
+        opened = IndexSet.of(open_sets, set_weights.size)
+        packing = Packing(sets, blocking, set_weights, IndexSet.empty(n), opened, np.zeros(1))
         fill_packing(self.graph, packing, wanted)
         return packing
 
     def advance(self, state: Packing, record: WalkRecord, step: CoolingStep) -> None:
-        if self.graph.objective == FEWEST_COLOURS and record.costs[0] < INFEASIBLE:
+        is_new_stage, state.cooled[0] = state.cooled[0] != step.cooled, step.cooled
+        if is_new_stage and self.graph.objective == FEWEST_COLOURS and record.costs[0] < INFEASIBLE:
             share = np.interp(step.cooled, (0, WIDENING), (FIRST_SHARE, 1))
-            self._resize(state, max(round(share * (record.costs[0] - 1)), self.graph.fewest_sets, record.goal))
+            self._resize(
+                state, max(round(share * (record.costs[0] - 1)), self.graph.fewest_sets, record.goal)
+            )
         anneal_packing(self.graph, state, record, geometric_beta(*self.temperatures, step.cooled), step.until)
 
     def _resize(self, state: Packing, n_sets: float) -> None:

@@ -32,7 +32,9 @@ def derived():
     n, c = problem.integer("n", 5, low=-4, high=9), problem.choice("c", 3, options=4)
     legs = problems.lookup(RNG.random((4, 4)), c[:-1], c[1:])
     worst = problems.maximum(abs(n - 0.3 * np.arange(5)))
-    problem.set_objective(worst * legs[0] + legs[1] + n[0] * (n[1] >= n[2]) - problems.minimum(n[3], 2 * n[4]))
+    problem.set_objective(
+        worst * legs[0] + legs[1] + n[0] * (n[1] >= n[2]) - problems.minimum(n[3], 2 * n[4])
+    )
     problem.add_constraint("hard", [n[0] != n[1], (n[2] >= 7) | (worst <= 3) | (c[0] == 1), legs.sum() <= 1])
     problem.add_constraint("soft", abs(n[3] - n[4]) >= 3, weight=0.7)
     return problem
@@ -40,7 +42,9 @@ def derived():
 
 def with_side_constraints(problem, name):
     c = problem[name]
-    problem.add_constraint("hard", [(c[1] == 1) | (c[5] == 1), c[2].lookup(range(99)) <= c[7].lookup(range(99))])
+    problem.add_constraint(
+        "hard", [(c[1] == 1) | (c[5] == 1), c[2].lookup(range(99)) <= c[7].lookup(range(99))]
+    )
     problem.add_constraint("soft", c[4] == 0, weight=0.3)
     return problem
 
