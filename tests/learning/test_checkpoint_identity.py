@@ -67,7 +67,7 @@ def test_the_same_values_resume(name, tmp_path):
 def test_a_dbn_knows_its_data_and_labels(sizes, tmp_path):
     path = tmp_path / "run.ebm"
     run(ebm.DBN(sizes, n_labels=2), BITS, path, 1, labels=LABELS)
-    for data, labels, cause in ((BITS[:, ::-1], LABELS, "data's"), (BITS, LABELS[::-1], "labels'")):
+    for data, labels, cause in ((BITS[:, ::-1], LABELS, "data's"), (BITS, LABELS[::-1], "label .*")):
         with pytest.raises(ValueError, match=f"{cause} digest"):
             run(ebm.DBN(sizes, n_labels=2), data, path, 1, labels=labels)
     assert len(run(ebm.DBN(sizes, n_labels=2), BITS > 0, path, 2, labels=1.0 * LABELS)[-1]) == 2
