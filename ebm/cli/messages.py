@@ -2,7 +2,7 @@
 
 import re
 
-QUOTED = re.compile(r"`(colors|columns|exclude|format|header|key|maximize)(?:=([^`]+))?`")
+QUOTED = re.compile(r"`(colors|columns|exclude|format|header|key|maximize|unweighted)(?:=([^`]+))?`")
 """Arguments that are also ordinary words. A message puts them in backticks: `key`, or `format='bqp'`."""
 BARE = re.compile(r"(?<!\S)(time_limit|burn_in|n_chains|learning_rate|weight_decay)()(?=[.,]?(?: |$))")
 

@@ -47,3 +47,4 @@ Threshold = Annotated[
 Scale = Annotated[
     float | None, typer.Option(help="Divide values by this: 255 turns pixels into probabilities.")
 ]
+Evidence = Annotated[Path | None, typer.Option(help="A UAI evidence file, whose variables stay as observed.")]

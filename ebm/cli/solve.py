@@ -10,7 +10,7 @@ import typer
 
 from ebm.cli import pictures
 from ebm.cli.cluster import connect
-from ebm.cli.options import Device, Json, Plot, Scheduler, Seed, Threads
+from ebm.cli.options import Device, Evidence, Json, Plot, Scheduler, Seed, Threads
 from ebm.cli.outputs import require_output
 
 DEFAULT_SECONDS = 0.5
@@ -26,13 +26,18 @@ def solve(
     format: Annotated[
         str | None,
         typer.Option(
-            help="maxcut, bqp, qbsolv, qplib, col, clq, cnf, tsplib or uai.", show_default="by suffix"
+            help="maxcut, bqp, qs, qbsolv, qplib, lp, mps, col, clq, cnf, wcnf, tsplib or uai.",
+            show_default="by suffix",
         ),
     ] = None,
-    maximize: Annotated[bool, typer.Option("--maximize", help="Maximise a bqp or qbsolv file.")] = False,
+    maximize: Annotated[bool, typer.Option("--maximize", help="Maximise a bqp, qs or qbsolv file.")] = False,
     colors: Annotated[
         int | None, typer.Option(help="Colour a graph with this many colours, not the fewest.", min=1)
     ] = None,
+    unweighted: Annotated[
+        bool, typer.Option("--unweighted", help="Find the largest clique, whatever the file's weights.")
+    ] = False,
+    evidence: Evidence = None,
     export_qubo: Annotated[
         Path | None, typer.Option(help="Also write the problem as a .qubo file, with its offset.")
     ] = None,
@@ -46,9 +51,9 @@ def solve(
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
-    """Solve a problem file: Max-Cut, QUBO, QPLIB, colouring, clique, SAT, TSP or UAI."""
+    """Solve a problem file: Max-Cut, QUBO, LP, MPS, QPLIB, colouring, clique, Max-SAT, TSP or UAI."""
     import ebm
-    from ebm.io.formats import read_instance
+    from ebm.io.formats import read_evidence, read_instance
     from ebm.io.problems.qbsolv import write_qbsolv
     from ebm.io.problems.results import write_result
 
@@ -56,7 +61,8 @@ def solve(
     require_output(export_qubo, file, output)
     require_output(plot, file, export_qubo, suffixes=pictures.SUFFIXES)
     began = time.perf_counter()
-    instance = read_instance(file, format, maximize=maximize, colors=colors)
+    instance = read_instance(file, format, maximize=maximize, colors=colors, unweighted=unweighted)
+    clamp = None if evidence is None else read_evidence(evidence)
     read_seconds = time.perf_counter() - began
     if export_qubo is not None:
         write_qbsolv(export_qubo, instance.qubo, is_negated=instance.sense == "maximize")
@@ -66,6 +72,7 @@ def solve(
                 instance.model,
                 time_limit=time_limit,
                 target=None if target is None else instance.target(target),
+                clamp=clamp,
                 seed=seed,
                 n_threads=n_threads,
                 device=device,

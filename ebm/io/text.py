@@ -35,6 +35,12 @@ class LineError(ValueError):
 
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(f"line {line}: {problem}")
+        self.line = line
+        self.problem = problem
+
+
+class LayoutError(LineError):
+    """A file does not even begin as its format does."""
 
 
 def content_suffix(path: FilePath) -> str:
@@ -56,8 +62,8 @@ def require_within_limit(path: FilePath, size: int) -> None:
         )
 
 
-def read_text(path: FilePath) -> str:
-    """The text of a UTF-8 file, unpacked if its suffix says so, with plain newlines."""
+def read_text(path: FilePath, errors: str = "strict") -> str:
+    """The text of a UTF-8 file, unpacked if its suffix says so, with plain newlines. `errors` is `open`'s."""
     decompress = DECOMPRESSORS.get(Path(path).suffix.lower())
     with Path(path).open("rb") as file:
         try:
@@ -67,7 +73,7 @@ def read_text(path: FilePath) -> str:
     if decompress:
         require_within_limit(path, len(content))
     try:
-        return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
+        return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig", errors=errors).read()
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise ValueError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None

@@ -1,4 +1,4 @@
-"""Files of an ``n m`` line and then m lines ``i j w``: Max-Cut graphs, and QUBOs in BiqMac's form."""
+"""Files of an ``n m`` line and then m lines ``i j w``: Max-Cut graphs, and QUBOs of BiqMac and QOBLIB."""
 
 from __future__ import annotations
 
@@ -12,13 +12,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from ebm.graph.model import Model
-from ebm.io.text import MAX_VARIABLES, MAX_WEIGHT, LineError, quote
+from ebm.io.text import MAX_VARIABLES, MAX_WEIGHT, LayoutError, LineError, quote
 from ebm.runtime.checks import Array
 
 CONTENT = re.compile(r"^[^\S\n]*([^#\s][^#\n]*)", re.MULTILINE)
 """A line that holds more than blanks and a comment."""
 NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
 TRIPLET = re.compile(rf"{NUMBER}\s+{NUMBER}\s+{NUMBER}", re.ASCII)
+OFFSET = re.compile(r"^[^\S\n]*#[^\S\n]*ObjectiveOffset[:=]?(.*)", re.MULTILINE | re.IGNORECASE)
 
 
 class Triplets(NamedTuple):
@@ -53,6 +54,17 @@ def parse_bqp(text: str, maximize: bool = False) -> Model:
     return count_from_one(Model.from_qubo(entries.matrix((-times if maximize else times) * entries.weights)))
 
 
+def parse_qs(text: str, maximize: bool = False) -> Model:
+    """As `parse_bqp`, plus the constant in the comment ``# ObjectiveOffset``, as Zimpl writes it."""
+    model, stated = parse_bqp(text, maximize), OFFSET.search(text)
+    if stated:
+        if not (re.fullmatch(NUMBER, stated[1].strip()) and abs(float(stated[1])) <= MAX_WEIGHT):
+            line = text.count("\n", 0, stated.start()) + 1
+            raise LineError(line, f"expected a number after ObjectiveOffset, but found {quote(stated[1])}")
+        model.offset += -float(stated[1]) if maximize else float(stated[1])
+    return model
+
+
 def count_from_one(model: Model) -> Model:
     """Label the units of a model with one group 1 to n."""
     [group] = model.groups.values()
@@ -85,10 +97,9 @@ def _header(text: str) -> tuple[int, int, int]:
     line, content = next(_lines(text), (1, ""))
     counts = re.fullmatch(r"(\d{1,30})\s+(\d{1,30})", content)
     if not counts:
-        raise LineError(
+        raise LayoutError(
             line,
-            f"expected the header 'n m', the numbers of variables and entries, but found {quote(content)}; "
-            "for another kind of file, pass `format`",
+            f"expected the header 'n m', the numbers of variables and entries, but found {quote(content)}",
         )
     n, m = map(int, counts.groups())
     if not 1 <= n <= MAX_VARIABLES:
@@ -109,7 +120,8 @@ def _table(text: str, header_line: int) -> Array:
         pass
     entries = itertools.islice(_lines(text), 1, None)
     line, content = next((entry for entry in entries if not TRIPLET.fullmatch(entry[1])), (header_line, ""))
-    raise LineError(line, f"expected three numbers 'i j w' with spaces between, but found {quote(content)}")
+    kind = LayoutError if line == _entry(text, 0)[0] else LineError
+    raise kind(line, f"expected three numbers 'i j w' with spaces between, but found {quote(content)}")
 
 
 def _require_distinct(text: str, pairs: Array) -> None:

@@ -33,17 +33,32 @@ def parse_uai(text: str) -> Model:
         raise words.error(f"the variables can have {MAX_VARIABLES:,} categories in all at most")
     scopes = [_scope(words, n) for _ in range(words.whole("the number of factors", 0, len(text)))]
     potentials = [_potentials(words, math.prod(sizes[variable] for variable in scope)) for scope in scopes]
-    if words.remaining:
-        words.take(1, "more")
-        raise words.unexpected("the end of the file after the last table")
+    words.require_end("the last table")
     return _build(sizes, scopes, potentials)
+
+
+def parse_evidence(text: str) -> dict[int, int]:
+    """A count, and that many pairs of a variable and its value. Older files begin with a number of cases."""
+    words = _Words(text)
+    if words.remaining % 2 == 0:
+        words.whole("the number of cases", 1, 1)
+    evidence: dict[int, int] = {}
+    for _ in range(words.whole("the number of observed variables", 0, MAX_VARIABLES)):
+        variable = words.whole("a variable", 0, MAX_VARIABLES - 1)
+        value = words.whole("a value", 0, MAX_CATEGORIES - 1)
+        if evidence.setdefault(variable, value) != value:
+            raise words.error(f"variable {variable} has another value already")
+    words.require_end("the last observed variable")
+    return evidence
 
 
 class _Words:
     """A cursor over the file's words. Line breaks mean nothing in this format, except to errors."""
 
     def __init__(self, text: str) -> None:
-        self.text, self.words, self.taken = text, text.split(), 0
+        self.text = re.sub("#.*", "", text)
+        self.words = self.text.split()
+        self.taken = 0
 
     @property
     def remaining(self) -> int:
@@ -60,6 +75,11 @@ class _Words:
         if not (word.isdecimal() and least <= float(word) <= most):
             raise self.unexpected(f"{what}, {least:,}" + f" to {most:,}" * (most > least))
         return int(float(word))
+
+    def require_end(self, last: str) -> None:
+        if self.remaining:
+            self.taken += 1
+            raise self.unexpected(f"the end of the file after {last}")
 
     def error(self, problem: str, back: int = 1) -> LineError:
         """An error at the word taken last, or `back` words before the next."""

@@ -1,0 +1,96 @@
+"""Integer programs in the formats LP and MPS, which HiGHS parses."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from pathlib import Path
+
+import highspy
+import numpy as np
+import scipy.sparse as sp
+
+from ebm.io.text import LineError
+from ebm.problems.problem import Problem, build_problem
+from ebm.problems.programs import refuse_continuous, whole_bounds
+from ebm.problems.statement import Sense
+from ebm.problems.terms import Constraints, Terms
+from ebm.problems.variables import Family
+
+OPTIONS = {"log_to_console": False, "small_matrix_value": 1e-12, "large_matrix_value": np.inf}
+"""HiGHS drops small coefficients and refuses large ones, for the sake of its own solvers."""
+LOSS = re.compile(r"\bignor(ed|ing)\b", re.IGNORECASE)
+"""In a warning, this word means that the model that was read is not the file's."""
+
+
+def parse_lp(text: str) -> tuple[Problem, Sense]:
+    return _problem(_read(text, ".lp"))
+
+
+def parse_mps(text: str) -> tuple[Problem, Sense]:
+    return _problem(_read(text, ".mps"))
+
+
+def _read(text: str, suffix: str) -> highspy.HighsModel:
+    highs, log = highspy.Highs(), list[str]()
+    for name, value in OPTIONS.items():
+        highs.setOptionValue(name, value)
+    highs.cbLogging.subscribe(lambda event: log.append(event.message))
+    # HiGHS reads only from a file, and tells the format by the suffix.
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model" + suffix)
+        path.write_text(text, encoding="utf-8")
+        status = highs.readModel(str(path))
+    faults = [entry for entry in log if entry.startswith("ERROR") or LOSS.search(entry.partition("\n")[0])]
+    if faults:
+        raise _error(faults[0].replace(str(path), "the file"))
+    if status == highspy.HighsStatus.kError:
+        raise ValueError(f"HiGHS cannot read this as {suffix[1:].upper()}")
+    return highs.getModel()
+
+
+def _error(entry: str) -> ValueError:
+    """An entry of the log has a headline, and for an LP file the place and some help."""
+    headline = re.sub(r"^(ERROR|WARNING):", "", entry.partition("\n")[0]).strip()
+    message = "; ".join([f"HiGHS reports: {headline}", *re.findall("= help: (.*)", entry)])
+    if headline.startswith("quadratic constraints"):
+        message += "; dimod.lp.load reads them, and ebm.minimize takes its result"
+    place = re.search(r"--> the file:(\d+)", entry)
+    return LineError(int(place[1]), message) if place else ValueError(message)
+
+
+def _problem(model: highspy.HighsModel) -> tuple[Problem, Sense]:
+    """The variables keep their names, in the family "x"."""
+    lp, hessian = model.lp_, model.hessian_
+    labels, n, m = lp.col_names_, lp.num_col_, lp.num_row_
+    if not n or len(labels) != n:
+        raise ValueError("the file has no variables, or no distinct name for each")
+    if garbled := [label for label in labels if "\N{REPLACEMENT CHARACTER}" in label]:
+        raise ValueError(f"the name {garbled[0]!r} is not UTF-8 text; save the file as UTF-8")
+    low, high = np.array(lp.col_lower_), np.array(lp.col_upper_)
+    kinds = lp.integrality_ or [highspy.HighsVarType.kContinuous] * n
+    if highspy.HighsVarType.kSemiInteger in kinds:
+        name = labels[kinds.index(highspy.HighsVarType.kSemiInteger)]
+        raise ValueError(f"the variable {name!r} is semi-integer; state its gap with a binary variable")
+    # Some writers state the objective's constant by a continuous variable that is fixed at 1.
+    is_whole = (np.array(kinds) == highspy.HighsVarType.kInteger) | ((low == high) & (low == np.floor(low)))
+    refuse_continuous([labels[at] for at in np.flatnonzero(~is_whole)])
+
+    objective = Terms.products(0, lp.col_cost_, np.arange(n))
+    if hessian.dim_:
+        # The objective has x'Qx / 2, and HiGHS holds one triangle of Q.
+        q = sp.csc_array((hessian.value_, hessian.index_, hessian.start_), (n, n)).tocoo()
+        products = Terms.products(0, np.where(q.row == q.col, q.data / 2, q.data), q.col, q.row)
+        objective = Terms.join([objective, products])
+    objective = objective.select(objective.weights != 0)
+    objective.validate("the objective")
+    matrix = lp.a_matrix_
+    cells = sp.csc_array((matrix.value_, matrix.index_, matrix.start_), (m, n)).tocsr().tocoo()
+    names = lp.row_names_ or [("constraint", row + 1) for row in range(m)]
+    loads = Terms.products(cells.row, cells.data, cells.col)
+    rows = Constraints(loads, m, names.__getitem__, lp.row_lower_, lp.row_upper_)
+    sense: Sense = "maximize" if lp.sense_ == highspy.ObjSense.kMaximize else "minimize"
+    cost = objective._replace(weights=-objective.weights) if sense == "maximize" else objective
+    family = Family("x", labels, list(labels), *whole_bounds(labels, low, high, cost, rows))
+    problem = build_problem(family, sense=sense, objective=objective, offset=lp.offset_, constraints=[rows])
+    return problem, sense
