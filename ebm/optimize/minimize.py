@@ -16,6 +16,7 @@ from ebm.optimize.search import Search, SearchMethod
 from ebm.optimize.tasks import ModelTask, ProblemTask, Status
 from ebm.optimize.walkers.method import Walkers
 from ebm.problems import Answer, Problem, Progress
+from ebm.problems.dimod_models import BQM, CQM, from_dimod
 from ebm.runtime.clock import Stopwatch
 from ebm.runtime.seeds import resolve_seed
 from ebm.samplers.protocol import Sampler
@@ -41,14 +42,14 @@ class _Options(TypedDict, total=False):
 
 @overload
 def minimize(
-    model: Model, *, callback: Callable[[Status], object] | None = None, **options: Unpack[_Options]
+    model: Model | BQM, *, callback: Callable[[Status], object] | None = None, **options: Unpack[_Options]
 ) -> Solution: ...
 @overload
 def minimize(
-    model: Problem, *, callback: Callable[[Progress], object] | None = None, **options: Unpack[_Options]
+    model: Problem | CQM, *, callback: Callable[[Progress], object] | None = None, **options: Unpack[_Options]
 ) -> Answer: ...
 def minimize(
-    model: Model | Problem,
+    model: Model | Problem | BQM | CQM,
     *,
     sampler: Sampler | PopulationSearch | None = None,
     time_limit: float | None = None,
@@ -69,7 +70,7 @@ def minimize(
     The search fills `time_limit` seconds, or without one takes about 1,000 sweeps. It ends early
     at an energy of `target` or less, or when `callback(status)` returns True. The result is never
     worse than `start`, and keeps the units in `clamp` as they are. For a `Problem`, all of these
-    are in its own terms.
+    are in its own terms. A BQM of dimod counts as a `Model`, and a CQM or a polynomial as a `Problem`.
 
     The default is `PopulationSearch` where that applies, and else `SimulatedAnnealing`. Any other
     `sampler` is annealed on the default schedule. An `executor`, or a Dask client, shares out the chains.
@@ -80,7 +81,8 @@ def minimize(
     ({'a': -1, 'b': -1}, 7.0)
     """
     watch = Stopwatch()
-    task = ProblemTask(model, clamp, start) if isinstance(model, Problem) else ModelTask(model, clamp, start)
+    own = from_dimod(model)
+    task = ProblemTask(own, clamp, start) if isinstance(own, Problem) else ModelTask(own, clamp, start)
     opened = open_device(device, n_threads, executor)
     seed = resolve_seed(seed)
     search = Search(task, opened, seed, time_limit, target, n_chains, n_best, sampler, callback, watch)

@@ -1,4 +1,4 @@
-"""For D-Wave's Ocean: an annealer that replaces dwave-samplers' one, and conversion of models."""
+"""An annealer that replaces dwave-samplers' one."""
 
 from __future__ import annotations
 
@@ -6,32 +6,26 @@ import functools
 import inspect
 import itertools
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
+import dimod
 import numpy as np
 
-from ebm.graph.convert import to_costs
 from ebm.graph.matrices import biases, couplings
 from ebm.graph.model import Model
-from ebm.graph.terms import Edges
-from ebm.graph.units import Binary, Spin
 from ebm.kernels.backends import open_device
 from ebm.kernels.chains import Chains
 from ebm.kernels.plan import Plan
 from ebm.kernels.random_order import sweep_in_random_order
 from ebm.kernels.rules import EAGER_METROPOLIS, GIBBS, Rule
-from ebm.runtime.checks import Array, finite_copy, numeric, whole_number
+from ebm.ocean.convert import require_type
+from ebm.problems.dimod_models import bqm_model
+from ebm.runtime.checks import Array, numeric, whole_number
 from ebm.runtime.pacing import Pacer
 from ebm.runtime.seeds import stream
-
-try:
-    import dimod
-except ModuleNotFoundError as error:
-    raise ImportError('ebm.ocean needs dimod: in the ebm folder, run `pip install ".[ocean]"`') from error
-
-__all__ = ["Neal", "SimulatedAnnealingSampler", "from_bqm", "to_bqm"]
 
 DEFAULT_SWEEPS = 1000
 RULES = {"metropolis": EAGER_METROPOLIS, "gibbs": GIBBS}
@@ -39,48 +33,6 @@ SCHEDULES = ("linear", "geometric", "custom")
 READS_BETWEEN_INTERRUPTS = 64
 EXCITATION = 0.01
 """By default, the last sweep lifts a ground state with about this probability."""
-
-
-def from_bqm(bqm: dimod.BinaryQuadraticModel) -> Model:
-    """A model of binary or spin units with the same labels, in their order, and the same energies.
-
-    >>> from_bqm(dimod.BQM({"a": 2}, {("a", "b"): -1}, 10, "SPIN")).energy({"a": -1, "b": -1})
-    7.0
-    """
-    _require_bqm(bqm)
-    return _as_model(bqm, bqm.variables, list(bqm.variables))
-
-
-def to_bqm(model: Model, vartype: Any = None) -> dimod.BinaryQuadraticModel:
-    """A model of binary and spin units, without factors, as a BQM with the same energies.
-
-    By default the BQM is BINARY if every unit is binary, and otherwise SPIN.
-
-    >>> to_bqm(Model.from_qubo([[-3, 4], [0, -1]])).energy({0: 1, 1: 0})
-    np.float64(-3.0)
-    """
-    if vartype is None:
-        vartype = "BINARY" if all(isinstance(g.units, Binary) for g in model.groups.values()) else "SPIN"
-    vartype = dimod.as_vartype(vartype)
-    linear, quadratic, offset = to_costs(model, Spin() if vartype is dimod.SPIN else Binary())
-    bqm = dimod.BinaryQuadraticModel(linear, {}, offset, vartype)
-    bqm.add_quadratic_from(quadratic)
-    return bqm
-
-
-def _require_bqm(bqm: Any) -> None:
-    if not isinstance(bqm, dimod.BinaryQuadraticModel):
-        raise TypeError(f"bqm must be a dimod.BinaryQuadraticModel, not {type(bqm).__name__}")
-
-
-def _as_model(bqm: dimod.BinaryQuadraticModel, order: Any, labels: Sequence[Any]) -> Model:
-    linear, (first, second, quadratic), offset = bqm.to_numpy_vectors(variable_order=order)
-    model, is_spin = Model(offset), bqm.vartype is dimod.SPIN
-    bias = 0.0 - finite_copy("The linear biases", linear)
-    model.add_units("s" if is_spin else "x", labels, Spin() if is_spin else Binary(), bias=bias)
-    if len(quadratic):
-        model.add_term(Edges(first, second, 0.0 - finite_copy("The quadratic biases", quadratic)))
-    return model
 
 
 class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
@@ -128,12 +80,12 @@ class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
         Runs start from `initial_states`, filled up by `initial_states_generator`: "random",
         "tile" or "none". A flip is accepted by the "Metropolis" or the "Gibbs" rule. With
         `randomize_order`, every update picks its variable at random. `interrupt_function` is
-        called after each read, and ends the call by returning True. Any other option gets
-        dimod's warning.
+        called after each read, and ends the call by returning True or by raising. Any other option
+        gets dimod's warning.
         """
         began = time.perf_counter_ns()
         self.remove_unknown_kwargs(**unknown)
-        _require_bqm(bqm)
+        require_type("bqm", bqm, dimod.BinaryQuadraticModel)
         rule = RULES.get(str(proposal_acceptance_criteria).lower())
         if rule is None:
             raise ValueError(
@@ -148,7 +100,7 @@ class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
         spins, variables = np.array(starts.initial_states.record.sample), starts.initial_states.variables
         if not (np.abs(spins) == 1).all():
             raise ValueError("initial_states must hold either 0 and 1, or -1 and +1")
-        model = _as_model(ising, variables, range(len(variables))) if variables else None
+        model = bqm_model(ising, variables, range(len(variables))) if variables else None
         is_default = beta_range is None and beta_schedule_type != "custom"
         if is_default:
             beta_range = _default_beta_range(model)
@@ -194,7 +146,11 @@ def _sweep_in_order(plan: Plan, rule: Rule, betas: Array, spins: Array, seed: An
 def _until(is_interrupted: Callable[[], Any] | None, reads: Iterator[Array]) -> Iterator[Array]:
     for read in reads:
         yield read
-        if is_interrupted and is_interrupted():
+        try:
+            if is_interrupted and is_interrupted():
+                return
+        except Exception as error:
+            warnings.warn(f"interrupt_function raised {error!r}, so these are the reads so far", stacklevel=3)
             return
 
 

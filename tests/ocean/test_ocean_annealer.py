@@ -132,6 +132,13 @@ def test_interrupt_keeps_the_reads_so_far(n_reads):
     assert len(sample(GLASS, num_reads=n_reads, num_sweeps=5, interrupt_function=lambda: False)) == n_reads
 
 
+def test_an_interrupt_function_that_raises_keeps_the_reads_so_far():
+    answers = [False, False]
+    with pytest.warns(UserWarning, match="interrupt_function raised IndexError"):
+        reads = sample(GLASS, num_reads=9, num_sweeps=5, interrupt_function=answers.pop)
+    assert len(reads) == 3
+
+
 def test_works_inside_a_composite_and_warns_of_unknown_options():
     fixed = dimod.TruncateComposite(SimulatedAnnealingSampler(), 3).sample(GLASS, num_reads=10)
     dimod.testing.assert_sampleset_energies(fixed, GLASS)
