@@ -24,8 +24,9 @@ with atheris.instrument_imports(include=["ebm.io"]):
 sys.path.append(str(Path(__file__).parent / "io/problems"))
 from test_io_formats import GRAPH, NETWORK
 from test_io_problems import FILES
+from test_io_programs import TEXTS as PROGRAMS
 
-TEXTS = FILES | {"a.txt": GRAPH, "a.sparse": GRAPH, "a.uai": NETWORK}
+TEXTS = FILES | PROGRAMS | {"a.txt": GRAPH, "a.sparse": GRAPH, "a.uai": NETWORK, "a.evid": "2 1 0 4 2"}
 TEXTS |= {"a.csv": 'Title\n\na,"b c",d\n1,0.5,yes\n,NA,0\n', "b.csv": "1;2,5\n3;4\n"}
 SAVED = sorted((Path(__file__).parent / "fixtures").glob("*.ebm"))
 

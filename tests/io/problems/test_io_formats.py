@@ -79,13 +79,13 @@ def test_bqp_counts_off_diagonals_twice(name, format, file):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "line 1: expected the header"),
-        ("\n3 1 J\n1 2 1\n", "line 2: expected the header.*'3 1 J'"),
+        ("", "line 1: .*expected the header"),
+        ("\n3 1 J\n1 2 1\n", "line 2: .*expected the header.*'3 1 J'"),
         ("1000000000000 1\n1 2 1\n", "line 1: .*10,000,000 variables"),
         ("3 1000000000000\n1 2 1\n", "line 2: the file ends after 1 of"),
         ("3 3\n1 2 1\n\n13", "line 4: expected three numbers.*'13'"),
-        ("3 2\n1 2\n2 3\n", "line 2: expected three numbers"),
-        ("3 1\n1 2 1,5\n", "line 2: expected three numbers"),
+        ("3 2\n1 2\n2 3\n", "line 2: .*expected three numbers"),
+        ("3 1\n1 2 1,5\n", "line 2: .*expected three numbers"),
         ("3 1\n1 2 1\n2 3 1\n", "line 3: .*one more"),
         ("3 2\n1 2 1\n0 1 1\n", "line 3: '0 1 1'.*1 to 3"),
         ("3 1\n1 4 1\n", "line 2: .*1 to 3"),
@@ -110,7 +110,7 @@ def test_bad_compression_is_refused(file):
 
 
 def test_an_unknown_format_lists_the_known_ones(file):
-    with pytest.raises(ValueError, match="maxcut, bqp, uai"):
+    with pytest.raises(ValueError, match="maxcut, bqp, qs"):
         read(file(GRAPH), "gset")
 
 

@@ -24,8 +24,12 @@ FILES = {
     "a.tsp": "NAME : a\nDIMENSION: 3\nEDGE_WEIGHT_TYPE : EUC_2D\n"
     "NODE_COORD_SECTION\n1 0 0\n3 3 4.2\n2 3 0\n EOF\n",
     "b.tsp": "DIMENSION: 3\nEDGE_WEIGHT_FORMAT: LOWER_DIAG_ROW\nEDGE_WEIGHT_SECTION\n0 1 0 20\n300 0\n",
+    "a.qs": "# maximize obj: x\n# ObjectiveOffset 10\n# Vars Non-zeros\n2 3\n1 1 1\n1 2 -2\n2 2 0.5\n",
+    "b.clq": "p edge 4 4\nn 4 2.5\ne 1 2\ne 2 3\ne 3 1\ne 3 4\n",
+    "a.wcnf": "c note\np wcnf 2 4 5\n5 -1 -2 0\n4 1 0\n3 2 0\n4 2\n0\n",
+    "b.wcnf": "c note\nh -1 -2 0\n4 1 0\n3 2 0\n4 2 0\n",
 }
-BEST = dict(zip(FILES, [-3, 9.5, -5, 3, 3, 1, 12, 321], strict=True))
+BEST = dict(zip(FILES, [-3, 9.5, -5, 3, 3, 1, 12, 321, 7.5, 3.5, 4, 4], strict=True))
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +73,9 @@ def test_the_options_that_a_file_cannot_give(file, command):
     )
     assert "NO, 1 broken: edge" in command(file("a.col"), "--colors", 2)
     assert command(file("a.clq"), "--target", 2, "--json")["stop_reason"] == "target"
+    assert command(file("b.clq"), "--unweighted", "--json")["objective"] == 3
+    assert command(file("a.qs"), "--maximize", "--json")["objective"] == 11
+    assert "--unweighted is for" in command(file("a.col"), "--unweighted", code=1)
     assert "--maximize is for" in command(file("a.tsp"), "--maximize", code=1)
     assert "--colors is for" in command(file("a.clq"), "--colors", 3, code=1)
 
@@ -79,6 +86,66 @@ def test_an_exported_qubo_reads_back_with_its_offset(name, file, command, tmp_pa
     model = ebm.read(tmp_path / "out.qubo")
     lowest = model.energy(list(itertools.product((0, 1), repeat=model.n_units))).min()
     assert lowest == BEST[name] * (-1 if result["sense"] == "maximize" else 1)
+
+
+@pytest.mark.parametrize("name", ["a.wcnf", "b.wcnf"])
+def test_a_hard_clause_is_a_constraint(name, file):
+    outcome = ebm.read(file(name)).evaluate({1: 1, 2: 1})
+    assert (outcome.objective, outcome.broken) == (0, {("clause", 0): 1})
+
+
+def test_a_weight_just_below_a_huge_top_is_soft(file):
+    problem = ebm.read(file("c.wcnf", f"p wcnf 1 1 {2**63 - 1}\n{2**63 - 2} 1 0\n"))
+    assert problem.evaluate({1: 0}).feasible
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "objective"),
+    [
+        ("a.uai", b"MARKOV # by pyAgrum\n1\n2\n1 # factors\n1 0 # scope 0\n\n2\n0.5 1\n# the end", 0),
+        ("a.cnf", b"p cnf 1 2\n1 0\n-1", 1),
+        ("a.tsp", "COMMENT: Gr\xf6tschel\n".encode("latin-1") + FILES["a.tsp"].encode(), 12),
+    ],
+)
+def test_comments_and_a_missing_last_zero_do_no_harm(name, content, objective, file, command):
+    assert command(file(name, content), "--json")["objective"] == objective
+
+
+@pytest.mark.parametrize("content", ["", "name,age\nAda,36\n", "3 2\n2\n1 3\n2\n", b"PK\3\4\0\0"])
+def test_a_file_of_no_format_is_not_blamed_on_max_cut(content, file, command):
+    message = command(file("notes.dat", content), code=1)
+    assert "notes.dat, line" in message and "format" in message and "Max-Cut" not in message
+
+
+@pytest.mark.parametrize("evidence", ["1 1 0", "1\n1\n1 0\n"])
+def test_evidence_clamps_every_command(evidence, file, capsys):
+    network = file("n.uai", "MARKOV 2 2 3 1 2 0 1 6 1 2 9 3 4 5")
+    assert ebm.read(file("n.uai.evid", evidence)) == {1: 0}
+
+    def run(name, *more):
+        with pytest.raises(SystemExit):
+            main([name, str(network), "--evidence", f"{network}.evid", "--json", *more])
+        output = capsys.readouterr()
+        return json.loads(output.out) if output.out else output.err
+
+    assert run("solve", "--time-limit", "0.05")["state"] == {"0": 1, "1": 0}
+    assert run("score")["value"] == pytest.approx(np.log(1 + 3))
+    assert run("score", "--clamp", "0=1")["value"] == pytest.approx(np.log(3))
+    assert {state[1] for state in run("sample")["states"]} == {0}
+    assert "disagree" in run("score", "--clamp", "1=2")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("2 1 0", "the file ends"),
+        ("2 1 0 1 1", "variable 1 has another"),
+        ("2\n1 0 0\n1 0 1\n0", ".*number of cases"),
+    ],
+)
+def test_bad_evidence_is_refused(content, message, file):
+    with pytest.raises(ValueError, match=rf"a\.evid, line 1: {message}"):
+        ebm.read(file("a.evid", content))
 
 
 def test_results_are_written_and_bad_paths_refused(file, command, tmp_path):
@@ -133,7 +200,13 @@ def test_metrics(metric, distance, file):
         ("a.qplib", "\n1\n2 1", "\n0\n2 1", "line 7: expected the default"),
         ("a.col", "e 3 4\n", "", "line 6: the file has 3 edges"),
         ("a.col", "e 3 4", "e 0 4", "line 7: expected a vertex"),
-        ("a.cnf", "1 -2 0\n%\n0\n", "1 -2", "line 6: the last clause"),
+        ("a.cnf", "0\n1 -2 0\n%\n0\n", "", "line 5: the file has 3 clauses"),
+        ("a.wcnf", "3 2 0\n", "", "line 6: the file has 3 clauses"),
+        ("a.wcnf", "3 2 0", "-3 2 0", "line 5: expected a weight, zero or more"),
+        ("b.wcnf", "4 2 0", "4 2", "line 5: the last clause does not end with 0"),
+        ("a.qs", "Offset 10", "Offset 1,5", "line 2: expected a number after ObjectiveOffset"),
+        ("b.clq", "e 1 2", "n 4 1\ne 1 2", "line 3: vertex 4 has another weight"),
+        ("b.clq", "e 1 2", "e 1 2 7", "line 3: only vertices can have weights"),
         ("a.tsp", "2 3 0\n", "", "line 7: expected city 3 of 3"),
         ("a.tsp", "2 3 0", "1 3 0", "line 7: city 1 is listed twice"),
         ("a.tsp", "NAME : a", "TYPE: CVRP", "line 1: TYPE must be one of TSP, ATSP"),
