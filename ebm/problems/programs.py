@@ -31,7 +31,9 @@ def whole_bounds(
     low = np.where(low < -MAX_INTEGER, -np.inf, np.ceil(low - SLACK))
     high = np.where(high > MAX_INTEGER, np.inf, np.floor(high + SLACK))
     if (is_empty := low > high).any():
-        raise ValueError(f"The bounds of {labels[is_empty.argmax()]!r} have no whole number between them")
+        raise ValueError(
+            f"The bounds of {labels[int(is_empty.argmax())]!r} have no whole number between them"
+        )
     for _ in range(MAX_ROUNDS):
         n_open = np.isinf([low, high]).sum()
         if not n_open:
@@ -42,7 +44,7 @@ def whole_bounds(
             break
     is_open = np.isinf(low) | np.isinf(high)
     raise ValueError(
-        f"The integer variable {labels[is_open.argmax()]!r} has no bound within {MAX_INTEGER:.0e} of zero, "
+        f"The integer variable {labels[int(is_open.argmax())]!r} has no bound within {MAX_INTEGER:.0e} of zero, "
         "and none follows from the constraints; give it a lower and an upper bound"
     )
 

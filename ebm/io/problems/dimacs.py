@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections.abc import Iterator
 
-import networkx as nx
 import numpy as np
 
 from ebm.io.text import MAX_VARIABLES, Lines, quote
@@ -24,12 +24,11 @@ def parse_colouring(text: str, colors: int | None = None) -> Problem:
 def parse_clique(text: str, unweighted: bool = False) -> Problem:
     """A vertex weighs what its line ``n vertex weight`` says, or else 1."""
     edges, weights = _graph(text, reads_weights=not unweighted)
-    if not weights:
-        return clique(edges)
-    graph = nx.Graph()
-    graph.add_nodes_from((vertex, {"weight": weights.get(vertex, 1.0)}) for vertex in edges.nodes)
-    graph.add_edges_from((np.c_[edges.first, edges.second] + 1).tolist())
-    return clique(graph, "weight")
+    if weights:
+        edges = edges._replace(
+            node_weights=np.array([weights.get(v + 1, 1.0) for v in range(len(edges.nodes))])
+        )
+    return clique(edges)
 
 
 def parse_cnf(text: str) -> Problem:
@@ -52,7 +51,7 @@ def parse_wcnf(text: str) -> Problem:
     """
     lines = Lines(text, COMMENT)
     n, promised, top = MAX_VARIABLES, None, math.inf
-    if next(Lines(text, COMMENT), [""])[0].lower() == "p":
+    if re.search(r"^[^\S\n]*[pP]\s", text, re.MULTILINE):
         n, promised = _header(lines, ("wcnf",), "variables", "clauses", n_optional=1)
         if len(lines.words) == 5:
             top = _weight(lines, lines.words[4])

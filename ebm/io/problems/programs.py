@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import tempfile
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 
 import highspy
@@ -17,10 +18,10 @@ from ebm.problems.statement import Sense
 from ebm.problems.terms import Constraints, Terms
 from ebm.problems.variables import Family
 
-OPTIONS = {"log_to_console": False, "small_matrix_value": 1e-12, "large_matrix_value": np.inf}
+OPTIONS = {"small_matrix_value": 1e-12, "large_matrix_value": np.inf, "infinite_cost": np.inf}
 """HiGHS drops small coefficients and refuses large ones, for the sake of its own solvers."""
-LOSS = re.compile(r"\bignor(ed|ing)\b", re.IGNORECASE)
-"""In a warning, this word means that the model that was read is not the file's."""
+LOSS = re.compile(r"\bignor(ed|ing)\b(?! user constraint matrix)", re.IGNORECASE)
+"""A warning with this word means that part of the file was left out, unless that is an empty matrix."""
 
 
 def parse_lp(text: str) -> tuple[Problem, Sense]:
@@ -33,6 +34,7 @@ def parse_mps(text: str) -> tuple[Problem, Sense]:
 
 def _read(text: str, suffix: str) -> highspy.HighsModel:
     highs, log = highspy.Highs(), list[str]()
+    highs.setOptionValue("log_to_console", False)
     for name, value in OPTIONS.items():
         highs.setOptionValue(name, value)
     highs.cbLogging.subscribe(lambda event: log.append(event.message))
@@ -86,7 +88,7 @@ def _problem(model: highspy.HighsModel) -> tuple[Problem, Sense]:
     objective.validate("the objective")
     matrix = lp.a_matrix_
     cells = sp.csc_array((matrix.value_, matrix.index_, matrix.start_), (m, n)).tocsr().tocoo()
-    names = lp.row_names_ or [("constraint", row + 1) for row in range(m)]
+    names: Sequence[Hashable] = lp.row_names_ or range(m)
     loads = Terms.products(cells.row, cells.data, cells.col)
     rows = Constraints(loads, m, names.__getitem__, lp.row_lower_, lp.row_upper_)
     sense: Sense = "maximize" if lp.sense_ == highspy.ObjSense.kMaximize else "minimize"

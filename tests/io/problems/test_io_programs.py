@@ -106,6 +106,11 @@ def test_what_cannot_be_read_whole_is_refused(name, old, new, message, read):
         read(name, TEXTS[name].replace(old, new))
 
 
+def test_a_file_may_have_no_constraints(read):
+    problem = read("a.lp", "Min\n x - y + [ 6 x * y ] / 2\nBin\n x y\nEnd")
+    assert problem.evaluate({"x": 1, "y": 1}).objective == 3
+
+
 def test_a_makespan_and_a_slack_need_no_stated_bound(read):
     text = "Min\n span + s\nst\n span - 5 a >= 0\n span + 7 a >= 7\n s + 3 a = 4\nBin\n a\nGen\n span s\nEnd"
     assert ebm.minimize(read("a.lp", text), seed=0).state == {"span": 5, "s": 1, "a": 1}
