@@ -11,7 +11,7 @@ import numpy as np
 
 from ebm.graph.model import Model
 from ebm.graph.units import Binary
-from ebm.io.formats import read
+from ebm.io.formats import read, read_evidence
 from ebm.io.saving.archive import load
 from ebm.io.tables.files import DataTable, read_table
 from ebm.io.text import content_suffix
@@ -71,16 +71,22 @@ def assignments(option: str, texts: Sequence[str], names: Sequence[str]) -> dict
     return found
 
 
-def parse_clamp(model: Model, texts: Sequence[str] | None) -> dict[Hashable, float] | None:
-    if not texts:
+def parse_clamp(
+    model: Model, texts: Sequence[str] | None, evidence: Path | None = None
+) -> dict[Hashable, float] | None:
+    """The values that --clamp and --evidence give."""
+    if not texts and evidence is None:
         return None
     labels, names = model.labels, unit_names(model)
-    clamp = {}
-    for unit, value in assignments("--clamp", texts, names).items():
+    clamp: dict[Hashable, float] = {}
+    for unit, value in assignments("--clamp", texts or (), names).items():
         try:
             clamp[labels[unit]] = float(np.asarray_chkfinite(value, dtype=float))
         except ValueError:
             raise ValueError(f"--clamp gives {names[unit]} the value {value!r}, not a number") from None
+    for variable, observed in ({} if evidence is None else read_evidence(evidence)).items():
+        if clamp.setdefault(variable, observed) != observed:
+            raise ValueError(f"--clamp and {evidence} disagree on the variable {variable}")
     return clamp
 
 

@@ -30,6 +30,7 @@ Clamps = Annotated[
     list[str] | None,
     typer.Option("--clamp", metavar="NAME=VALUE", help="Hold a unit at a value. May be repeated."),
 ]
+Evidence = Annotated[Path | None, typer.Option(help="A UAI evidence file, whose variables stay as observed.")]
 
 Key = Annotated[str | None, typer.Option(help="The array to read from an .npz file.")]
 Columns = Annotated[
@@ -47,4 +48,3 @@ Threshold = Annotated[
 Scale = Annotated[
     float | None, typer.Option(help="Divide values by this: 255 turns pixels into probabilities.")
 ]
-Evidence = Annotated[Path | None, typer.Option(help="A UAI evidence file, whose variables stay as observed.")]

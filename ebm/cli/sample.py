@@ -17,6 +17,7 @@ def sample(
     n_samples: Annotated[int, typer.Option("--n-samples", "-n", help="How many to draw.", min=1)] = 100,
     output: Annotated[Path | None, options.output("An .npy, .npz, .csv or .tsv file.", "print CSV")] = None,
     clamp: options.Clamps = None,
+    evidence: options.Evidence = None,
     hidden: Annotated[bool, typer.Option("--hidden", help="Give the hidden units' values too.")] = False,
     beta: options.Beta = 1.0,
     sampler: Annotated[
@@ -45,7 +46,7 @@ def sample(
     from ebm.io.tables.delimited import write_delimited
     from ebm.io.tables.files import WRITABLE, write_table
 
-    require_output(output, file, suffixes=WRITABLE)
+    require_output(output, file, evidence, suffixes=WRITABLE)
     require_output(plot, file, suffixes=pictures.SUFFIXES)
     source, model = open_model(file, format)
     kinds = {"gibbs": ebm.Gibbs, "metropolis": ebm.Metropolis, "tempering": ebm.ParallelTempering}
@@ -56,7 +57,7 @@ def sample(
             sampler=kinds[sampler]() if sampler else None,
             n_chains=n_chains,
             beta=beta,
-            clamp=parse_clamp(model, clamp),
+            clamp=parse_clamp(model, clamp, evidence),
             burn_in=burn_in,
             thin=thin,
             time_limit=time_limit,

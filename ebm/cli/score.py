@@ -22,6 +22,7 @@ def score(
     ] = None,
     time_limit: Annotated[float, typer.Option(help="The most seconds to spend.", min=0)] = 50.0,
     clamp: options.Clamps = None,
+    evidence: options.Evidence = None,
     beta: options.Beta = 1.0,
     format: options.ModelFormat = None,
     key: options.Key = None,
@@ -44,10 +45,10 @@ def score(
 
     if data is None and any(o is not None for o in (output, key, columns, exclude, header, threshold, scale)):
         raise ValueError("--output and the options for reading a table need a data file after the model")
-    require_output(output, file, data, suffixes=WRITABLE)
+    require_output(output, file, data, evidence, suffixes=WRITABLE)
     source, model = open_model(file, format)
     seed = resolve_seed(seed)
-    fixed = parse_clamp(model, clamp)
+    fixed = parse_clamp(model, clamp, evidence)
     settings: dict[str, Any] = {"beta": beta, "clamp": fixed, "method": method, "time_limit": time_limit}
     settings |= {"seed": seed, "n_threads": n_threads, "device": device}
     result: dict[str, Any]

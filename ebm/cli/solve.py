@@ -11,7 +11,7 @@ import typer
 from ebm.cli import pictures
 from ebm.cli.cluster import connect
 from ebm.cli.options import Device, Evidence, Json, Plot, Scheduler, Seed, Threads
-from ebm.cli.outputs import require_output
+from ebm.cli.outputs import print_lines, require_output
 
 DEFAULT_SECONDS = 0.5
 MOST_SHOWN = 5
@@ -57,8 +57,8 @@ def solve(
     from ebm.io.problems.qbsolv import write_qbsolv
     from ebm.io.problems.results import write_result
 
-    require_output(output, file, suffixes=(".json", ".csv"))
-    require_output(export_qubo, file, output)
+    require_output(output, file, evidence, suffixes=(".json", ".csv"))
+    require_output(export_qubo, file, evidence, output)
     require_output(plot, file, export_qubo, suffixes=pictures.SUFFIXES)
     began = time.perf_counter()
     instance = read_instance(file, format, maximize=maximize, colors=colors, unweighted=unweighted)
@@ -98,7 +98,10 @@ def solve(
     }
     if instance.format == "tsplib" and isinstance(best, ebm.Answer):
         result["tour"] = best["tour"]
-    print(json.dumps(result) if as_json else _describe(result, output))
+    if as_json:
+        print(json.dumps(result))
+    else:
+        print_lines(_describe(result, output))
     if output is not None:
         write_result(output, result)
     # A model's trace holds energies, and a problem's its objectives already.
@@ -113,7 +116,7 @@ def _name(name: Any) -> str:
     return " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
 
 
-def _describe(result: dict[str, Any], output: Path | None) -> str:
+def _describe(result: dict[str, Any], output: Path | None) -> dict[str, str]:
     broken = list(result["broken"])
     shown = ", ".join(broken[:MOST_SHOWN]) + (", ..." if len(broken) > MOST_SHOWN else "")
     size = f"{len(result['state']):,} variables"
@@ -127,4 +130,4 @@ def _describe(result: dict[str, Any], output: Path | None) -> str:
         "State": "add --json or -o FILE to get it" if output is None else f"in {output}",
     }
     lines["Seconds"] = lines["Seconds"].format_map(result)
-    return "\n".join(f"{name:<10} {text}" for name, text in lines.items())
+    return lines

@@ -42,9 +42,9 @@ def whole_bounds(
         low = np.where(np.isinf(low), np.minimum(-_upper_bounds(-1, low, high, cost, rows), high), low)
         if np.isinf([low, high]).sum() == n_open:
             break
-    is_open = np.isinf(low) | np.isinf(high)
+    label = labels[int(np.argmax(np.isinf(low) | np.isinf(high)))]
     raise ValueError(
-        f"The integer variable {labels[int(is_open.argmax())]!r} has no bound within {MAX_INTEGER:.0e} of zero, "
+        f"The integer variable {label!r} has no bound within {MAX_INTEGER:.0e} of zero, "
         "and none follows from the constraints; give it a lower and an upper bound"
     )
 

@@ -72,7 +72,11 @@ def parse_wcnf(text: str) -> Problem:
 
 
 def _words(lines: Lines) -> Iterator[str]:
-    return itertools.chain.from_iterable(itertools.takewhile(lambda words: words[0] != "%", lines))
+    return itertools.chain.from_iterable(itertools.takewhile(_is_not_end, lines))
+
+
+def _is_not_end(words: list[str]) -> bool:
+    return words[0] != "%"
 
 
 def _clause(lines: Lines, words: Iterator[str], n: int) -> list[int]:

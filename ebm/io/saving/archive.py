@@ -12,10 +12,11 @@ from ebm.io.atomic import FilePath
 from ebm.io.saving import container
 from ebm.io.saving.stacks import decode_any, encode_any
 from ebm.networks.network import Network
+from ebm.problems import Problem
 
 
-def save(model: Model | Stack | Network | Application, path: FilePath) -> None:
-    """Write a whole model, DBN, network or application to `path`. An earlier file survives any failure.
+def save(model: Model | Stack | Network | Application | Problem, path: FilePath) -> None:
+    """Write a model, DBN, network, application or problem to `path`. An earlier file survives any failure.
 
     Labels must be strings, numbers or nested tuples of them.
 

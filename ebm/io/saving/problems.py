@@ -13,10 +13,10 @@ from ebm.problems.problem import MAX_INTEGER, Problem
 from ebm.problems.statement import Statement
 from ebm.problems.terms import Constraints, Terms
 from ebm.problems.variables import MAX_VARIABLES, Family, Indicator, Lookup, Maximum, Variables
-from ebm.runtime.checks import whole_number
+from ebm.runtime.checks import Array, whole_number
 
 COLUMNS = ("lower", "upper", "weights", "constant_sizes")
-DEFINITIONS = {"maximum": Maximum, "indicator": Indicator}
+DEFINITIONS: dict[str, type[Maximum | Indicator]] = {"maximum": Maximum, "indicator": Indicator}
 
 
 def encode_problem(problem: Problem) -> Record:
@@ -149,5 +149,5 @@ def _decode_terms(record: Record, n_rows: int, variables: Variables) -> Terms:
     return Terms(rows, weights, degrees, features)
 
 
-def _features(stored: Any, variables: Variables) -> np.ndarray:
+def _features(stored: Any, variables: Variables) -> Array:
     return indices(stored, -len(variables.definitions), variables.n_features)

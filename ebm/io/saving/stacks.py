@@ -12,12 +12,16 @@ from ebm.io.saving.applications import APPLICATIONS, decode_application, encode_
 from ebm.io.saving.container import Record
 from ebm.io.saving.decode import decode_model
 from ebm.io.saving.encode import encode_model
+from ebm.io.saving.problems import decode_problem, encode_problem
 from ebm.models.deep import DBN
 from ebm.networks.network import Network
+from ebm.problems import Problem
 
 
 def encode_any(model: Any) -> Record:
     """The record of whatever `ebm.save` takes."""
+    if isinstance(model, Problem):
+        return encode_problem(model)
     if isinstance(model, DBN):
         layers = [encode_model(rbm) for rbm in model.layers]
         generators = [] if model.is_tied else [encode_model(rbm) for rbm in model.generators]
@@ -32,6 +36,8 @@ def encode_any(model: Any) -> Record:
 def decode_any(record: Record, supplied: Mapping[str, Any]) -> Any:
     if record["class"] in APPLICATIONS:
         return decode_application(record)
+    if record["class"] == "Problem":
+        return decode_problem(record)
     if record["class"] == "Network":
         inputs = decode_model(record["inputs"], supplied)
         return Network(record["layers"], inputs=inputs, code_depth=record["code_depth"])
