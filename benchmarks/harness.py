@@ -6,6 +6,8 @@ import platform
 import time
 from pathlib import Path
 
+SEEDS = range(int(os.environ.get("EBM_SEEDS", "5")))
+
 
 def run_suite(description, parts):
     """Run the chosen `parts`: generators that take the data folder and yield a dict per table row."""
