@@ -72,11 +72,10 @@ def parse_wcnf(text: str) -> Problem:
 
 
 def _words(lines: Lines) -> Iterator[str]:
-    return itertools.chain.from_iterable(itertools.takewhile(_is_not_end, lines))
-
-
-def _is_not_end(words: list[str]) -> bool:
-    return words[0] != "%"
+    for words in lines:
+        if words[0] == "%":
+            return
+        yield from words
 
 
 def _clause(lines: Lines, words: Iterator[str], n: int) -> list[int]:
