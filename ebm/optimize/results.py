@@ -28,7 +28,9 @@ class Solution(Displayed):
     trace: Array = field(repr=False)
     """A row (seconds, energy) for each improvement."""
     stop_reason: str
-    """One of "finished", "time_limit", "target", "callback" and "interrupt"."""
+    """One of "optimal", "finished", "time_limit", "target", "callback" and "interrupt"."""
+    method: str
+    """The name of the method that found `state`, or "start" if none did better than that."""
     seed: int
     sampler: Any = field(repr=False)
     n_chains: int = field(repr=False)
@@ -37,7 +39,12 @@ class Solution(Displayed):
     compile_seconds: float = field(repr=False)
 
     def _summary(self) -> Summary:
-        facts = {"stopped": self.stop_reason, "seconds": round(self.seconds, 3), "seed": self.seed}
+        facts = {
+            "stopped": self.stop_reason,
+            "method": self.method,
+            "seconds": round(self.seconds, 3),
+            "seed": self.seed,
+        }
         return Summary(f"Solution of energy {self.energy:.15g}", facts, list(self.state), self.states)
 
 
@@ -51,10 +58,11 @@ class Interrupted(KeyboardInterrupt):
 
 def result_of(search: Search, stop_reason: str) -> Solution | Answer:
     task, best = search.task, search.best
-    method = search.methods[-1] if search.methods else None
+    method = next((own for own in search.methods if own.is_main()), None)
     trace = [(at, task.sign * cost + task.offset) for at, cost in search.trace if cost < INFEASIBLE]
     facts: dict[str, Any] = {
         "stop_reason": stop_reason,
+        "method": search.found_by,
         "seed": search.seed,
         "n_chains": method.n_chains if method else 0,
         "trace": np.array(trace).reshape(-1, 2),
@@ -73,7 +81,7 @@ def result_of(search: Search, stop_reason: str) -> Solution | Answer:
         energy=best.lowest + task.offset,
         states=states,
         energies=np.array(best.costs) + task.offset,
-        chain_energies=getattr(method, "chain_energies", np.zeros(0)) + task.offset,
+        chain_energies=getattr(method, "chain_energies", np.array(best.costs[:1])) + task.offset,
         sampler=getattr(method, "sampler", search.sampler),
         **facts,
     )

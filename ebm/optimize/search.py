@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ebm.kernels.device import Device
+from ebm.optimize.best import BestStates
 from ebm.optimize.sharing import Sharer
 from ebm.optimize.tasks import SearchTask
 from ebm.runtime.checks import Array, finite_copy, non_negative, whole_number
@@ -20,31 +21,12 @@ from ebm.runtime.seeds import SPAWNED, stream
 
 LAST_RUN = 8
 """With time for fewer than this many of the next run, one run should take it all."""
-
-
-@dataclass
-class BestStates:
-    """The `n_best` distinct states of lowest cost among those that were added, the lowest first."""
-
-    n_best: int
-    costs: list[float] = field(default_factory=list)
-    states: list[Array] = field(default_factory=list)
-
-    @property
-    def lowest(self) -> float:
-        return self.costs[0] if self.costs else math.inf
-
-    @property
-    def threshold(self) -> float:
-        """The cost that a state must beat to be kept."""
-        return self.costs[-1] if len(self.costs) == self.n_best else math.inf
-
-    def add(self, costs: Array, states: Array) -> None:
-        known = {state.tobytes(): (cost, state) for cost, state in zip(self.costs, self.states, strict=True)}
-        for cost, state in zip(costs.tolist(), states, strict=True):
-            known.setdefault(state.tobytes(), (cost, state.copy()))
-        kept = sorted(known.values(), key=lambda entry: entry[0])[: self.n_best]
-        self.costs, self.states = [cost for cost, _ in kept], [state for _, state in kept]
+TRIAL_SHARE = 0.06
+"""Of the time limit, for each method's first turn."""
+LEADER_SHARE, CHALLENGER_SHARE = 2 / 3, 1 / 4
+"""Of the time that is left, for the method that has done best, and for another when that one stalls."""
+LAST_TURN_SHARE = 0.15
+"""With less than this share of the time limit left, the leader takes it all."""
 
 
 @dataclass
@@ -61,6 +43,7 @@ class Search:
     sampler: Any = None
     callback: Callable[[Any], object] | None = None
     watch: Stopwatch = field(default_factory=Stopwatch)
+    min_distance: int = 1
 
     def __post_init__(self) -> None:
         self.deadline = math.inf if self.time_limit is None else non_negative("time_limit", self.time_limit)
@@ -71,13 +54,16 @@ class Search:
             raise TypeError(f"callback must be a function, not {self.callback!r}")
         self.n_chains = None if self.n_chains is None else whole_number("n_chains", self.n_chains)
         self.n_best = whole_number("n_best", self.n_best)
+        self.min_distance = whole_number("min_distance", self.min_distance)
         self.goal = -math.inf
         """A cost that ends the search."""
         if self.target is not None:
             self.goal = self.task.sign * (float(finite_copy("target", self.target, ())) - self.task.offset)
         self.bound = -math.inf
         """A cost that is known to be unbeatable."""
-        self.best = BestStates(self.n_best)
+        self.best = BestStates(self.n_best, self.min_distance, self.task.counted)
+        self.found_by = "start"
+        """The name of the method that offered the best state."""
         self.trace: list[tuple[float, float]] = []
         """(seconds, cost) at each improvement."""
         self.starts = self.task.starts
@@ -87,25 +73,77 @@ class Search:
         self.methods: list[SearchMethod] = []
         self.decisions: list[int] = []
         self.share = Sharer(self.device)
+        self.n_turns = 0
+        """How many turns have begun, without the preliminary ones."""
+        self._current: SearchMethod | None = None
         self._limit = self.deadline
         self._is_cancelled = self._is_cut_short = False
         self._show: Callable[[float, str], None] = lambda fraction, note: None
 
-    def run(self, methods: Sequence[type[SearchMethod]], progress: bool | None = None) -> None:
-        """Give the methods a turn each, in order, with equal shares of the time that is left."""
+    @property
+    def is_default(self) -> bool:
+        """Whether the choice of methods is open, since the user named no sampler."""
+        return self.sampler is None
+
+    def run(self, method_types: Sequence[type[SearchMethod]], progress: bool | None = None) -> None:
+        """Run the preliminary methods, share the time among the others, and end with the closing ones."""
+        closing = [method_type for method_type in method_types if method_type.closing_share]
+        limit = self._limit
         with progress_bar("Searching", progress) as self._show:
             if self.starts:
                 self.offer(np.array(self.starts))
-            for number, method in enumerate(methods):
-                self.take_turn(method, self.remaining / (len(methods) - number))
-                if self.is_decided:
-                    return
+            self.deadline = self._limit = limit * (1 - sum(own.closing_share for own in closing))
+            self._compete([method_type for method_type in method_types if method_type not in closing])
+            self.deadline = self._limit = limit
+            for method_type in closing:
+                if not self.is_decided:
+                    self.take_turn(method_type(self), math.inf)
 
-    def take_turn(self, method_type: type[SearchMethod], seconds: float) -> None:
-        """Run one method for `seconds` at most. The next one starts from the best states so far."""
+    def _compete(self, method_types: Sequence[type[SearchMethod]]) -> None:
+        """Each has a short trial, unless it has no rival."""
+        for method_type in method_types:
+            if self.decide(lambda: self.is_over and self.best.lowest < math.inf):
+                return
+            method = method_type(self)
+            self.methods.append(method)
+            is_alone = method_type is method_types[-1] and self._contenders() == [method]
+            self.take_turn(
+                method, math.inf if is_alone or method.is_preliminary else TRIAL_SHARE * self._limit
+            )
+            if is_alone:
+                return
+        self._share_by_progress()
+
+    def _contenders(self) -> list[SearchMethod]:
+        """The methods that can go on, the best first."""
+        able = [method for method in self.methods if not (method.is_preliminary or method.is_exhausted)]
+        return sorted(able, key=lambda method: method.lowest)
+
+    def _share_by_progress(self) -> None:
+        """The leader has long turns. Whenever one gains nothing, another method has a short one."""
+        is_stalled = False
+        while self._contenders() and self.decide(lambda: self.is_timed and not self.is_over):
+            method, *others = self._contenders()
+            is_last = not others or self.decide(lambda: self.remaining < LAST_TURN_SHARE * self._limit)
+            share = 1 if is_last else CHALLENGER_SHARE if is_stalled else LEADER_SHARE
+            if is_stalled and not is_last:
+                method = min(others, key=lambda other: other.n_turns)
+            before = self.best.lowest
+            self.starts = self.best.states
+            self.take_turn(method, share * self.remaining)
+            is_stalled = not is_stalled and self.best.lowest == before
+            if is_last and not method.is_exhausted:
+                return
+
+    def take_turn(self, method: SearchMethod, seconds: float) -> None:
+        """Run one method for `seconds` at most."""
+        if method.is_exhausted:
+            return
         self.deadline = min(self.watch.seconds + seconds, self._limit)
-        method = method_type(self)
-        self.methods.append(method)
+        self._current = method
+        method.begin_turn()
+        if not method.is_preliminary:
+            self.n_turns += 1
         try:
             self._is_cut_short = method.run()
         except KeyboardInterrupt:
@@ -113,8 +151,6 @@ class Search:
             raise
         method.finish()
         self.deadline = self._limit
-        if not method.is_preliminary:
-            self.starts = self.best.states
 
     # The clock
 
@@ -125,6 +161,11 @@ class Search:
     @property
     def remaining(self) -> float:
         return self.deadline - self.watch.seconds
+
+    @property
+    def time_left(self) -> float:
+        """Of the whole search, where `remaining` is of the turn."""
+        return self._limit - self.watch.seconds
 
     def reaches(self, cost: float) -> bool:
         # The tolerance forgives the rounding in a sum of fractional coefficients.
@@ -168,8 +209,14 @@ class Search:
     def offer(self, states: Array, costs: Array | None = None) -> None:
         """Consider some states of the task. Pass their exact `costs` if those are at hand."""
         before = self.best.lowest
-        self.best.add(self.task.costs(states) if costs is None else costs, states)
+        costs = self.task.costs(states) if costs is None else costs
+        self.best.add(costs, states)
+        if method := self._current:
+            # Handing back the state that it was given earns a method nothing.
+            own = costs[costs != before] if self.starts else costs
+            method.lowest = min(method.lowest, own.min(initial=math.inf))
         if self.best.lowest < before:
+            self.found_by = method.name if method else "start"
             self.trace.append((self.watch.seconds, self.best.lowest))
 
     def set_bound(self, cost: float) -> None:
@@ -181,23 +228,46 @@ class Search:
         """Give the progress bar and the callback a turn. `fraction` is the share of the work done."""
         seconds, best = self.watch.seconds, self.best
         note = self.task.describe(best.lowest, best.states[0]) if best.states else ""
-        self._show(seconds / self._limit if self.is_timed else fraction, note)
+        self._show(seconds / self.time_limit if self.time_limit else fraction, note)
         if self.callback and best.states:
             self._is_cancelled |= bool(self.callback(self.task.status(seconds, best.lowest, best.states[0])))
 
 
 class SearchMethod(ABC):
-    """One turn of one way to search. It goes on from `search.starts` and offers `search` what it finds."""
+    """One way to search. In each turn it goes on from `search.starts` and offers `search` what it finds."""
 
+    name: str
+    """For the result. It is the name of the class, in lower case, unless the class gives another."""
     is_preliminary = False
-    """Whether it only prepares the way for another method."""
-    n_chains = 0
+    """Whether it has one turn before the others, to prepare their way or to make them needless."""
+    is_rival = False
+    """Whether it shares the time with the first method that suits and has no other role."""
+    closing_share = 0.0
+    """If above zero, it has one turn after all the others, with this share of the time limit."""
+    is_exhausted = False
+    """Set this to have no further turn."""
+    n_chains = n_turns = 0
 
     def __init__(self, search: Search) -> None:
         self.search = search
-        self.budget = search.remaining
-        n_earlier = sum(not method.is_preliminary for method in search.methods)
-        self.seed = stream(search.seed, SPAWNED, n_earlier) if n_earlier else stream(search.seed)
+        self.lowest = math.inf
+        """The lowest cost that it has found."""
+        self.budget, self.seed = search.remaining, self._next_seed()
+
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__.lower())
+
+    @classmethod
+    def is_main(cls) -> bool:
+        return not (cls.is_preliminary or cls.is_rival or cls.closing_share)
+
+    def begin_turn(self) -> None:
+        self.budget, self.seed = self.search.remaining, self._next_seed()
+        self.n_turns += 1
+
+    def _next_seed(self) -> np.random.SeedSequence:
+        search = self.search
+        return stream(search.seed, SPAWNED, search.n_turns) if search.n_turns else stream(search.seed)
 
     @staticmethod
     @abstractmethod
@@ -208,7 +278,7 @@ class SearchMethod(ABC):
         """Search, and call `search.report` often, until `search.is_over`. Say whether the clock ended it."""
 
     def finish(self) -> None:  # noqa: B027
-        """Offer whatever is still held back. The driver calls this after Ctrl-C too."""
+        """Offer whatever is still held back. The driver calls this after each turn, and after Ctrl-C."""
 
 
 class ModelMethod(SearchMethod):
@@ -221,12 +291,17 @@ class ModelMethod(SearchMethod):
     def __init__(self, search: Search) -> None:
         super().__init__(search)
         self.model, self.clamp = search.task.model, search.task.clamp
-        self.starts = [search.task.to_units(state) for state in search.starts]
-        self.best = BestStates(search.n_best)
+        self.best = BestStates(search.n_best, search.min_distance)
         """By the model's energy, which for a QUBO includes penalties."""
 
+    @property
+    def starts(self) -> list[Array]:
+        return [self.search.task.to_units(state) for state in self.search.starts]
+
     def offer(self, states: Array) -> None:
+        if not len(states):
+            return
         energies = self.model.energy(states)
         self.best.add(energies, states)
-        is_kept = energies <= self.best.threshold
+        is_kept = energies <= max(self.best.threshold, energies.min())
         self.search.offer(*self.search.task.from_units(states[is_kept], energies[is_kept]))

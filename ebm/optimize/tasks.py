@@ -44,6 +44,8 @@ class ModelTask:
 
     def __init__(self, model: Model, clamp: Any, start: Any) -> None:
         require_model(model)
+        self.counted = np.ones(model.n_units, dtype=bool)
+        """The columns of a state that count in a distance."""
         self.model, self.clamp = model, as_clamp(model, clamp)
         if self.clamp.ndim != 1:
             raise ValueError("minimize takes one value for each clamped unit, not a batch")
@@ -81,7 +83,9 @@ class ProblemTask:
     """
 
     def __init__(self, problem: Problem, clamp: Any, start: Any) -> None:
+        self.problem, self.given_clamp = problem, clamp
         self.statement = statement = problem.statement
+        self.counted = statement.variables.column("is_hidden") == 0
         self.sign, self.offset = statement.sign, 0.0
         self.variables = statement.variables.snapshot()
         clamped = self.variables.encode({} if clamp is None else clamp, "clamp")

@@ -105,6 +105,8 @@ class Answer(Outcome):
     """A row (seconds, objective) for each better feasible state."""
     stop_reason: str
     """One of "optimal", "finished", "time_limit", "target", "callback" and "interrupt"."""
+    method: str
+    """The name of the method that found this state, or "start" if none did better than that."""
     seed: int
     n_chains: int
     seconds: float

@@ -103,7 +103,7 @@ class SimulatedAnnealing:
             raise ValueError(f"No {self.schedule} schedule runs from {hot} to {cold}; list the betas instead")
         self._set("beta_range", (hot, cold))
 
-    def cooling(self, model: Model) -> Cooling:
+    def cooling(self, model: Model, clamp: Array | None = None) -> Cooling:
         schedule = self.schedule
         if callable(schedule):
             return Cooling(
@@ -112,7 +112,7 @@ class SimulatedAnnealing:
         if not isinstance(schedule, str):
             listed = np.array(schedule)
             return Cooling(lambda done: listed[np.rint(done * (listed.size - 1)).astype(int)], False)
-        hot, cold = self.beta_range or default_beta_range(model)
+        hot, cold = self.beta_range or default_beta_range(model, clamp)
         shape = SHAPES[schedule] if hot < cold else lambda hot, cold, done: np.full(done.shape, hot)
         return Cooling(lambda done: shape(hot, cold, done), self.beta_range is None)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ebm.graph.factors import CompiledFunction, Tabular
@@ -10,11 +12,23 @@ from ebm.graph.model import Model
 from ebm.graph.shift import movable_deviations
 from ebm.graph.terms import Couplings, Variance
 from ebm.graph.units import Categorical, is_tabular
+from ebm.kernels.chains import Chains
+from ebm.kernels.cpu.device import Cpu
+from ebm.kernels.plan import Plan
+from ebm.kernels.rules import EAGER_METROPOLIS, FORBIDDEN
 from ebm.runtime.checks import Array
+from ebm.runtime.seeds import stream
 
 HOT = 0.9
 """A spin glass freezes near a temperature equal to its typical field, and annealing gains little above."""
 COLD_QUANTILE = 0.05
+RUNG, MOST_RUNGS = 1.5, 80
+"""A measurement raises beta by this factor at a time."""
+PILOT_CHAINS, SETTLING_SWEEPS, MEMORY_SWEEPS = 32, 3, 8
+FORGOTTEN = 0.8
+"""A chain has forgotten a state once it differs from it by this share of what another chain does."""
+FREEZING_RANGE = 6
+"""The ratio of the last beta to a measured first one."""
 N_PROBES = 64
 DESCENT = 1e12
 """Beta times the depth of a quadratic energy, at which noise no longer matters."""
@@ -52,12 +66,21 @@ def field_scales(model: Model) -> Array:
     squares = np.add.reduceat(by_feature, model.starts[:-1])
     unit_of = model.unit_of
     for table in model.parts(Tabular):
-        finite = np.ma.masked_invalid(table.table)
+        energies = table.table
         for position, columns in enumerate(table.columns.T):
-            np.add.at(squares, unit_of[columns], np.ma.filled(finite.var(axis=position).mean(), 0.0))
+            np.add.at(squares, unit_of[columns], _mean_variance(energies, position))
     for function in model.parts(CompiledFunction):
         np.add.at(squares, unit_of[function.columns], _probe(function))
     return np.sqrt(squares)
+
+
+def _mean_variance(energies: Array, axis: int) -> float:
+    """The variance of the finite entries along one axis, averaged over the lines that have any."""
+    is_finite = energies < np.inf
+    counts = is_finite.sum(axis, keepdims=True)
+    weights, finite = is_finite / np.maximum(counts, 1), np.where(is_finite, energies, 0.0)
+    deviations = finite - (weights * finite).sum(axis, keepdims=True)
+    return float((weights * deviations**2).sum() / max(np.count_nonzero(counts), 1))
 
 
 def _probe(function: CompiledFunction) -> float:
@@ -74,7 +97,7 @@ def _probe(function: CompiledFunction) -> float:
     return float(np.mean(np.where(np.isfinite(change), change, 0.0) ** 2)) / 2
 
 
-def default_beta_range(model: Model) -> tuple[float, float]:
+def default_beta_range(model: Model, clamp: Array | None = None) -> tuple[float, float]:
     """Start where typical units begin to freeze, and end where even the loosest have.
 
     The more units there are, the colder it must be for none of them to be excited.
@@ -90,4 +113,58 @@ def default_beta_range(model: Model) -> tuple[float, float]:
     if not all(is_tabular(group.units) for group in model.groups.values()):
         # A continuous unit never freezes: its excess energy falls only as 1 / beta.
         cold *= 1e3
+    elif (melting := _measured_melting_point(model, hot, clamp)) > hot:
+        hot, cold = melting, max(cold, melting * FREEZING_RANGE)
     return float(hot), float(max(hot, cold))
+
+
+def melting_point(sweep: Callable[[float, int], Array], beta: float) -> float:
+    """The highest beta, from `beta` up, at which chains still forget their states within a few sweeps.
+
+    Penalties make fields large, though units that keep the constraints move freely until the objective
+    freezes them. ``sweep(beta, n_sweeps)`` advances several chains and returns their states.
+    """
+    melting = beta
+    for rung in range(1, MOST_RUNGS):
+        before = sweep(beta * RUNG**rung, SETTLING_SWEEPS)
+        after = sweep(beta * RUNG**rung, MEMORY_SWEEPS)
+        from_own, from_other = np.mean(before != after), np.mean(before[1:] != after[:-1])
+        if from_own <= FORGOTTEN * from_other:
+            return melting
+        melting = beta * RUNG**rung
+    # Chains that never freeze move only between states of equal energy, which says nothing.
+    return beta
+
+
+def _measured_melting_point(model: Model, beta: float, clamp: Array | None) -> float:
+    clamped = None if clamp is None else ~np.isnan(clamp)
+    plan = Plan(
+        model,
+        Cpu(1),
+        PILOT_CHAINS,
+        clamped=clamped,
+        beta=beta,
+        ends_cold=True,
+        penalty=passable_penalty(model),
+    )
+    chains = Chains(plan, PILOT_CHAINS, stream(0), clamp)
+
+    def sweep(beta: float, n_sweeps: int) -> Array:
+        chains.sweep(EAGER_METROPOLIS, np.full(n_sweeps, beta))
+        return chains.states
+
+    return melting_point(sweep, beta)
+
+
+def passable_penalty(model: Model) -> float:
+    """Forbidden states are passable while it is hot, since they may be the only way between allowed ones."""
+    if not model.parts(CompiledFunction) and not forbids_states(model):
+        return FORBIDDEN
+    tables = [factor.table for factor in model.parts(Tabular)]
+    highest = max((table.max(where=table < np.inf, initial=0.0) for table in tables), default=0.0)
+    return float(highest + 4 * (field_scales(model).max() or 1.0))
+
+
+def forbids_states(model: Model) -> bool:
+    """Whether a table has an infinite entry."""
+    return any(np.isinf(factor.table).any() for factor in model.parts(Tabular))

@@ -4,7 +4,6 @@ import itertools
 
 import networkx as nx
 import numpy as np
-import pytest
 
 import ebm
 from ebm.kernels.cpu.device import Cpu
@@ -12,6 +11,7 @@ from ebm.optimize import minimize as verb
 from ebm.optimize.annealing.method import Annealing
 from ebm.optimize.population.method import Population
 from ebm.optimize.search import Search, SearchMethod
+from ebm.optimize.tabu.method import Tabu
 from ebm.optimize.tasks import ProblemTask
 from ebm.optimize.walkers.method import Walkers
 
@@ -47,14 +47,53 @@ def watched(method_type, log):
     return Watched
 
 
-@pytest.mark.parametrize("order", [(Annealing, Walkers, Population), (Population, Annealing, Walkers)])
-def test_methods_share_a_time_limit_and_hand_on_their_best_state(order):
-    search, log = cut_search(time_limit=0.6), []
-    search.run([watched(method, log) for method in order])
-    began, ended, start_costs, best_costs = zip(*log, strict=True)
-    np.testing.assert_allclose(began, [0, 0.2, 0.4], atol=0.06)
-    assert 0.55 < ended[-1] < 0.63 and search.stop_reason == "time_limit"
-    assert [list(costs) for costs in start_costs] == [[], [best_costs[0]], [best_costs[1]]]
+def steady(name, gain, log):
+    """A method that fills each turn, and lowers the cost by `gain(turn)` in it."""
+
+    class Steady(SearchMethod):
+        is_rival = True
+
+        @staticmethod
+        def suits(search):
+            return True
+
+        def run(self):
+            search = self.search
+            log.append((name, self.budget, len(search.starts)))
+            while not search.is_over:
+                pass
+            cost = (search.best.lowest if search.starts else 0) - gain(self.n_turns)
+            search.offer(np.full((1, 200), len(log)), np.array([float(cost)]))
+            return True
+
+    Steady.name = name
+    return Steady
+
+
+def test_the_method_that_does_best_gets_most_of_the_time():
+    search, log = cut_search(time_limit=10), []
+    search.run([steady("slow", lambda turn: 1, log), steady("fast", lambda turn: 5, log)])
+    names, budgets, n_starts = zip(*log, strict=True)
+    assert names == ("slow", "fast", "fast", "fast", "fast") and n_starts == (0, 0, 1, 1, 1)
+    np.testing.assert_allclose([*budgets[:2], sum(budgets)], [0.6, 0.6, 10], atol=0.05)
+    assert (search.found_by, search.stop_reason) == ("fast", "time_limit")
+
+
+def test_a_leader_that_stalls_gives_way():
+    search, log = cut_search(time_limit=10), []
+    search.run(
+        [steady("early", lambda turn: 5 if turn == 1 else 0, log), steady("late", lambda turn: 1, log)]
+    )
+    assert [name for name, *_ in log] == ["early", "late", "early", "late", "late", "late"]
+    assert search.found_by == "late"
+
+
+def test_real_methods_share_a_time_limit_and_hand_on_their_best_state():
+    search, log = cut_search(time_limit=2), []
+    search.run([watched(method, log) for method in (Annealing, Tabu, Population)])
+    _, ended, start_costs, best_costs = zip(*log, strict=True)
+    assert 1.9 < ended[-1] < 2.05 and search.stop_reason == "time_limit"
+    assert [list(costs) for costs in start_costs[:4]] == [[], [], [], [best_costs[2]]]
     assert len({method.seed.spawn_key for method in search.methods}) == 3
 
 
@@ -63,11 +102,12 @@ def test_each_method_begins_from_the_state_that_it_is_handed():
     search.run([Population])
     best = search.best.lowest
     search.sampler = ebm.SimulatedAnnealing(n_sweeps=1, beta_range=(np.inf, np.inf))
-    search.take_turn(Annealing, np.inf)
-    assert (search.methods[-1].chain_energies <= best).all()
+    search.starts = search.best.states
+    search.take_turn(annealing := Annealing(search), np.inf)
+    assert (annealing.chain_energies <= best).all()
     search.sampler = ebm.PopulationSearch(n_sweeps=1)
-    search.take_turn(Population, np.inf)
-    assert search.methods[-1].best.lowest <= best
+    search.take_turn(population := Population(search), np.inf)
+    assert population.best.lowest <= best
     search.sampler = None
     walkers = Walkers(search)
     walkers._start_chains()

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from ebm.graph.factors import CompiledFunction, Tabular
-from ebm.graph.model import Model
-from ebm.graph.normalisable import require_normalisable
+from ebm.graph.support import require_normalisable
 from ebm.kernels.chains import Chains
 from ebm.kernels.plan import Plan
-from ebm.kernels.rules import FORBIDDEN
 from ebm.optimize.search import ModelMethod, Search
 from ebm.runtime.checks import Array
 from ebm.runtime.pacing import Pacer
 from ebm.samplers.annealing import DEFAULT_SWEEPS, MAX_DESCENT, SimulatedAnnealing
 from ebm.samplers.protocol import advance
-from ebm.samplers.temperatures import field_scales
+from ebm.samplers.temperatures import passable_penalty
 
 COLLECT_SWEEPS, COLLECT_WORK, HURRY = 64, {"cpu": 2e9, "cuda": 4e10}, 20
 """At least this many sweeps and this much work lie between collections; `HURRY` times less with a target."""
@@ -40,18 +37,18 @@ class Annealing(ModelMethod):
         given = SimulatedAnnealing() if search.sampler is None else search.sampler
         self.sampler = given if isinstance(given, SimulatedAnnealing) else SimulatedAnnealing(sampler=given)
         require_normalisable(model, ~clamped)
-        self.cooling = self.sampler.cooling(model)
+        self.cooling = self.sampler.cooling(model, self.clamp)
         usual = len(self.starts) if len(self.starts) > 1 else DEFAULT_CHAINS[device.name]
         self.n_chains = search.n_chains or usual
-        beta, penalty = self.cooling.coldest_finite_beta, _penalty(model)
+        beta, penalty = self.cooling.coldest_finite_beta, passable_penalty(model)
         plan = Plan(model, device, self.n_chains, clamped=clamped, beta=beta, penalty=penalty, ends_cold=True)
         self.chains = Chains(plan, self.n_chains, self.seed, self.clamp)
-        self.pacer = Pacer(device, self.chains.work, self.budget / STEPS_PER_RUN)
 
     def run(self) -> bool:
         search = self.search
-        if self.starts:
-            self.chains.states = np.resize(self.starts, (self.n_chains, self.model.n_units))
+        self.pacer = Pacer(search.device, self.chains.work, self.budget / STEPS_PER_RUN)
+        if starts := self.starts:
+            self.chains.states = np.resize(starts, (self.n_chains, self.model.n_units))
         if self.sampler.n_sweeps or not search.is_timed:
             self._run_for_sweeps(self.sampler.n_sweeps or DEFAULT_SWEEPS)
             return False
@@ -129,11 +126,3 @@ class Annealing(ModelMethod):
         elif chosen.size:
             self.offer(np.concatenate([chains.states_of(range(at, at + 1)) for at in chosen.tolist()]))
         return energies
-
-
-def _penalty(model: Model) -> float:
-    """Forbidden states are passable while it is hot, since they may be the only way between allowed ones."""
-    if not model.parts(CompiledFunction) and not any(np.isinf(f.table).any() for f in model.parts(Tabular)):
-        return FORBIDDEN
-    highest = max((np.ma.masked_invalid(f.table).filled(0).max() for f in model.parts(Tabular)), default=0.0)
-    return float(max(highest, 0.0) + 4 * (field_scales(model).max() or 1.0))

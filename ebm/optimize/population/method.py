@@ -16,7 +16,7 @@ from ebm.optimize.population.replicas import QUENCH, BitPackedReplicas, DenseRep
 from ebm.optimize.population.sweeps import REPLICAS
 from ebm.optimize.population.translate import Translation
 from ebm.optimize.search import ModelMethod, Search
-from ebm.optimize.tasks import ProblemTask
+from ebm.optimize.tasks import ModelTask, ProblemTask
 from ebm.runtime.checks import Array, non_negative, whole_number
 
 PILOT_SWEEPS, QUICK_SWEEPS, UNTIMED_SWEEPS = 100, 160, 1000
@@ -83,7 +83,7 @@ class Population(ModelMethod):
         self.remembered, self.n_remembered = np.zeros_like(self.state), 0
         """The results of the last generations, one in each bit."""
         self.last_energies = np.zeros(0)
-        self.merges = False
+        self.merges = self.merges_well = False
         self.fills_time = search.is_timed and settings.n_sweeps is None
         # Without a clock, the result must not depend on the number of threads.
         usual = cpu.n_at_once if self.fills_time else 2
@@ -98,14 +98,14 @@ class Population(ModelMethod):
             self._consider(restrict(self.rounds, self.translation.to_state(values)))
         if not self.core.weight.size:
             self._consider(self.state)
+            if isinstance(self.search.task, ModelTask):
+                self.search.set_bound(self.best.lowest)
+            self.is_exhausted = True
             return False
-        self.scaled = ScaledGlass(self.core)
-        # A dense glass with weights of one size has no pieces that move by themselves.
-        dense = self.scaled.dense
-        self.merges = self.settings.merge and (dense is None or dense.matrix.dtype != np.int16)
         n_sweeps = min(PILOT_SWEEPS, self.settings.n_sweeps or PILOT_SWEEPS)
-        merges_well = self._generation(n_sweeps, 0.0) > MERGES_WELL
-        pressure = self.settings.pressure
+        if self.n_turns == 1:
+            self._pilot(n_sweeps)
+        merges_well, pressure = self.merges_well, self.settings.pressure
         if pressure is None:
             pressure = GENTLE_PRESSURE if merges_well else PRESSURE
         while n_sweeps := self.search.decide(lambda: self._next_length(n_sweeps, merges_well)):
@@ -119,10 +119,23 @@ class Population(ModelMethod):
         if not self.best.states:
             self.core_energy = energy(self.core, self.state)
             self._offer([self.state])
-        if self.search.n_best > 1:
+        if self.search.n_best > 1 and self.search.min_distance == 1:
             self._offer_neighbours()
         self.chain_energies = self.last_energies - self.core_energy + self.best.lowest
-        self.sampler = replace(self.settings, replay=tuple(self.search.decisions))
+
+    @property
+    def sampler(self) -> PopulationSearch:
+        return replace(self.settings, replay=tuple(self.search.decisions))
+
+    def _pilot(self, n_sweeps: int) -> None:
+        self.scaled = ScaledGlass(self.core)
+        # A glass without fields whose weights are alike holds no penalties, and its formula is well tried.
+        if self.translation.has_fields or self.scaled.is_uneven:
+            self.scaled.measure(self.rng, self._may_go_on)
+        # A dense glass with weights of one size has no pieces that move by themselves.
+        dense = self.scaled.dense
+        self.merges = self.settings.merge and (dense is None or dense.matrix.dtype != np.int16)
+        self.merges_well = self._generation(n_sweeps, 0.0) > MERGES_WELL
 
     def _may_go_on(self) -> bool:
         search = self.search
@@ -169,7 +182,8 @@ class Population(ModelMethod):
         order = energies.argsort(kind="stable")
         best = packed.state(order[0])
         if search.n_best > 1:
-            self._offer([packed.state(replica) for replica in order[: search.n_best]])
+            n_offered = search.n_best if search.min_distance == 1 else max(search.n_best, REPLICAS)
+            self._offer([packed.state(replica) for replica in order[:n_offered]])
         if self.merges:
             if self.core_energy == math.inf or search.goal > -math.inf:
                 self._consider(best, remember=False)

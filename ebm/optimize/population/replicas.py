@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -15,12 +16,17 @@ from ebm.optimize.population.glass import Glass, energy
 from ebm.optimize.population.sweeps import REPLICAS
 from ebm.optimize.sharing import Sharer
 from ebm.runtime.checks import Array
+from ebm.samplers.temperatures import melting_point
 
 HOT, COLD, LOW_QUANTILE = 0.9, 4.0, 0.1
 """Beta runs from ``HOT / rms(fields)`` to ``COLD / quantile(fields, LOW_QUANTILE)``."""
 ROUNDING = 1e-6
 """A generous bound on the relative error of a float32 energy."""
 WIDE_RANGE = 10
+FREEZING_RANGE = 3.5
+"""The ratio of the last beta to a measured first one."""
+FELT = 0.1
+"""An error in an energy begins to matter at this many times the temperature."""
 QUENCH = np.array([1.5, 2, 3, 5, 8, 1e12, 1e12, 1e12])
 """The last sweeps, in multiples of the coldest beta."""
 SECONDS_PER_SPIN, SECONDS_PER_WEIGHT, SECONDS_PER_WORK = 1.5e-9, 0.6e-9, 5e-11
@@ -46,6 +52,29 @@ class ScaledGlass:
         is_wide = self.reach > MAX_SPREAD * _low_quantile(magnitudes[:: 1 + magnitudes.size // SAMPLE])
         self.rows = sweeps.arrange(glass, self.scale, np.float64 if is_wide else np.float32)
 
+    def measure(self, rng: np.random.Generator, may_go_on: Callable[[], bool]) -> None:
+        """Go colder, if the replicas still move freely where the formula says that they freeze."""
+        replicas = BitPackedReplicas.random(self, 1, rng, Sharer(Cpu(1)))
+        # The energy is the same with all spins reversed, so states are compared as seen from one spin.
+        pivot = np.add.reduceat(np.r_[np.abs(self.glass.weight), 0], self.glass.start[:-1]).argmax()
+
+        def sweep(beta: float, n_sweeps: int) -> Array:
+            self._refine_for(beta)
+            if may_go_on():
+                replicas.sweep(np.full(n_sweeps, beta), rng)
+            words = replicas.words[0] ^ replicas.words[0, pivot]
+            return np.unpackbits(words[:, None].view(np.uint8), axis=1).T
+
+        if (melting := melting_point(sweep, self.hot)) > self.hot:
+            self.hot, self.cold = melting, max(self.cold, melting * FREEZING_RANGE)
+            self.is_uneven = self.cold > WIDE_RANGE * self.hot
+            self._refine_for(self.cold)
+
+    def _refine_for(self, beta: float) -> None:
+        """Turn to float64 if the rounding of a field would be felt at `beta`."""
+        if self.rows.weight.dtype == np.float32 and beta * self.reach * self.scale * ROUNDING > FELT:
+            self.rows = sweeps.arrange(self.glass, self.scale, np.float64)
+
     def betas(self, done: Array) -> Array:
         """Most is gained near the cold end, unless the fields' scales are far apart."""
         if self.is_uneven:
@@ -61,9 +90,10 @@ class ScaledGlass:
         # Rounding may add a half to each weight.
         step = self.reach / (np.iinfo(np.int16).max - n / 2)
         dtype: Any = np.int16
+        is_felt = self.cold * self.scale * step > FELT
         if self.has_whole_weights:
             step = 1.0
-        elif not 0 < FINEST_STEP * step < np.abs(glass.weight[:: n + 1]).mean():
+        elif is_felt or not 0 < FINEST_STEP * step < np.abs(glass.weight[:: n + 1]).mean():
             step, dtype = 1 / self.scale, np.float32
         matrix, weights = Cpu().zeros(n * padded(n), dtype), glass.weight / step
         places = (np.arange(n) * padded(n)).repeat(np.diff(glass.start)) + glass.neighbour

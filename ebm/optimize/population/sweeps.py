@@ -148,7 +148,7 @@ def sweep(rows: SweepOrder, block: tuple[Array, tuple[int, int]], betas: Array) 
 @inline
 def _add_row(matrix: Array, row: int, times: Value, fields: Array) -> None:
     for column in range(0, fields.size, REPLICAS):
-        weights = load(matrix, row * fields.size + column, lanes(REPLICAS))
+        weights = cast(load(matrix, row * fields.size + column, lanes(REPLICAS)), fields.dtype)
         store(fields, column, load(fields, column, lanes(REPLICAS)) + weights * times)
 
 

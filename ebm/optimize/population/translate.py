@@ -35,6 +35,7 @@ class Translation:
         self.is_low = np.r_[False, clamp <= 0].astype(np.uint32)
         if not self.is_free[1:].all():
             self.glass = contract(self.glass, self.label, int(self.is_free.sum()) + 1, self.is_low)
+        self.has_fields = bool(self.glass.start[1])
 
     def to_values(self, state: Array) -> Array:
         """The units' values, from a 0 or 1 for each spin."""

@@ -1,0 +1,1 @@
+"""Exact minimisation where it is cheap: of the whole model, or of parts of it with the rest held."""

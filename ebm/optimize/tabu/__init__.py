@@ -1,0 +1,1 @@
+"""Tabu search on a dense matrix, for models of binary and spin units without factors."""
