@@ -3,14 +3,13 @@
 import csv
 import functools
 import statistics
+import time
 
 import numpy as np
 
 import ebm
-from benchmarks.harness import run_suite, timed
+from benchmarks.harness import SEEDS, run_suite, timed
 from ebm.io.formats import read_instance
-
-SEEDS = range(5)
 
 
 def listed(data):
@@ -83,6 +82,102 @@ def against_peers(data):
         yield {"instance": name, "best known": abs(known), **gaps, "": verdict}
 
 
+def dense_qubo(size, is_whole=True):
+    rng = np.random.default_rng(0)
+    return rng.integers(-100, 101, (size, size)).astype(float) if is_whole else rng.normal(size=(size, size))
+
+
+def qubo_energy(model, state):
+    """From the model's list of terms, without its own evaluator."""
+    Q, offset = model.to_qubo()
+    return offset + sum(cost for (a, b), cost in Q.items() if state[a] > 0 and state[b] > 0)
+
+
+def qubos_against_peers(data):
+    """Median energy on QUBOs with fields or penalties: ebm in 0.1 s, the peers in 1 s, all on one thread"""
+    rows = listed(data)
+    for name in ("C500-9", "R_1000_005_1", "frb45-21-3", "a51", "labs020", "ms_04_050_001", "portfolio_a010"):
+        model = ebm.read(data / "optimise" / rows[name]["file"])
+        ours(model, 0.05, 0)
+        found = [ebm.minimize(model, time_limit=0.1, n_threads=1, seed=seed) for seed in SEEDS]
+        medians = {"ebm": statistics.median(qubo_energy(model, best.state) for best in found)}
+        peers = Peers(model)
+        medians |= {
+            peer: statistics.median(peers.energy(peer, 1.0, s) for s in SEEDS) for peer in peers.names
+        }
+        cells = dict.fromkeys(["ebm", "dwave SA", "OpenJij", "dwave Tabu"], "-")
+        cells |= {solver: f"{energy:,.0f}" for solver, energy in medians.items()}
+        verdict = "loss" if medians["ebm"] > min(medians.values()) + 1e-6 else ""
+        yield {"instance": name, "best known": rows[name]["value"], **cells, "": verdict}
+
+
+def numpy_tabu(Q, seconds, seed):
+    """The lowest energy of a plain tabu search. Its set-up is not counted."""
+    rng, pairs = np.random.default_rng(seed), (Q + Q.T).astype(np.float32)
+    np.fill_diagonal(pairs, 0)
+    gains, signs, free_at = Q.diagonal().astype(np.float32), np.ones(len(Q), np.float32), np.zeros(len(Q))
+    energy, lowest, best, move, until = 0.0, 0.0, signs.copy(), 0, time.perf_counter() + seconds
+    while time.perf_counter() < until:
+        costs, move = signs * gains, move + 1
+        bit = np.where(free_at > move, np.inf, costs).argmin()
+        energy += float(costs[bit])
+        gains += signs[bit] * pairs[bit]
+        signs[bit], free_at[bit] = -signs[bit], move + len(Q) // 100 + rng.integers(10)
+        if energy < lowest:
+            lowest, best = energy, signs.copy()
+    return (best < 0) @ Q @ (best < 0)
+
+
+def dense(data):
+    """Median energy of a dense QUBO of 5,000 bits in 0.5 s"""
+    for is_whole in (True, False):
+        model = ebm.Model.from_qubo(Q := dense_qubo(5000, is_whole))
+        ebm.minimize(model, time_limit=0.5)
+        runs = [timed(functools.partial(ebm.minimize, model, time_limit=0.5, seed=seed)) for seed in SEEDS]
+        yield {
+            "costs": "whole" if is_whole else "real",
+            "longest run (s)": max(seconds for seconds, _ in runs),
+            "ebm": statistics.median(best.states[0] @ Q @ best.states[0] for _, best in runs),
+            "NumPy tabu": statistics.median(numpy_tabu(Q, 0.5, seed) for seed in SEEDS),
+        }
+
+
+def hard_zeros(data):
+    """pedigree9, whose least energy is 282.997"""
+    model = ebm.read(data / "optimise/uai/pedigree9.uai.xz")
+    for seconds in (None, 1, 5):
+        found = [ebm.minimize(model, time_limit=seconds, seed=seed) for seed in SEEDS]
+        energies = [model.energy(best.state) for best in found]
+        median, worst = f"{statistics.median(energies):.3f}", f"{max(energies):.3f}"
+        yield {"time limit": seconds or "none", "median": median, "worst": worst}
+
+
+def time_limits(data):
+    """The longest run, as a multiple of its time limit. The suite fails above 1.1"""
+    files = (
+        "gset/G22.txt",
+        "gset/G81.txt",
+        "k2000/WK2000_1.rud.xz",
+        "qbsolv/a51.qubo.xz",
+        "uai/pedigree9.uai.xz",
+    )
+    files += ("qoblib/frb45-21-3.qs.xz", "qoblib/uqo_a050_t10_s00_b020_l0.0001.qs.xz", "tsplib/kroA200.tsp")
+    late = []
+    for name in (*files, "dense QUBO"):
+        model = ebm.read(data / "optimise" / name) if name in files else ebm.Model.from_qubo(dense_qubo(5000))
+        ratios = {}
+        for limit in (0.5, 2.0):
+            runs = [
+                timed(functools.partial(ebm.minimize, model, time_limit=limit, seed=seed)) for seed in SEEDS
+            ]
+            ratios[f"{limit} s"] = max(seconds - best.compile_seconds for seconds, best in runs) / limit
+        if max(ratios.values()) > 1.1:
+            late.append(name)
+        yield {"instance": name, **ratios}
+    if late:
+        raise SystemExit(f"More than 10% late: {', '.join(late)}")
+
+
 def _to_best_known(data, folders, seconds):
     for name, row in listed(data).items():
         if row["file"].split("/")[0] in folders:
@@ -137,4 +232,16 @@ def curves(data):
 
 
 if __name__ == "__main__":
-    run_suite(__doc__, [against_peers, one_minute, five_seconds, curves])
+    run_suite(
+        __doc__,
+        [
+            against_peers,
+            qubos_against_peers,
+            dense,
+            hard_zeros,
+            one_minute,
+            five_seconds,
+            curves,
+            time_limits,
+        ],
+    )

@@ -10,7 +10,7 @@ from typing import Any, TypedDict, Unpack, overload
 import numpy as np
 
 from ebm.graph.model import Model
-from ebm.kernels.device import open_device
+from ebm.kernels.backends import open_device
 from ebm.optimize.alternatives import ModelAlternatives, ProblemAlternatives
 from ebm.optimize.annealing.method import Annealing
 from ebm.optimize.construction.method import Construction

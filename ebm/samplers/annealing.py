@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ebm.graph.model import Model
 from ebm.kernels.chains import Chains
+from ebm.kernels.plan import Plan
 from ebm.runtime.checks import Array, non_negative, numeric, whole_number
 from ebm.runtime.pacing import Pacer
 from ebm.samplers.local import Metropolis
@@ -23,6 +25,8 @@ SHAPES = {
     "geometric": lambda hot, cold, done: hot * (cold / hot) ** done,
     "linear": lambda hot, cold, done: hot + (cold - hot) * done,
 }
+_LAST_COOLING: WeakKeyDictionary[Plan, tuple[SimulatedAnnealing, int, Cooling]] = WeakKeyDictionary()
+"""Measuring the temperatures costs sweeps, so it is done once for each version of a plan's parameters."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class SimulatedAnnealing:
 
     `schedule` is "geometric" or "linear" in beta over `beta_range`, a sequence with one beta
     per sweep, or a function from the fraction of the run done to beta. The default range
-    follows the model's scale and size, and the last few sweeps are then at zero temperature.
+    is measured on the model, and the last few sweeps are then at zero temperature.
     Without `n_sweeps`, a run fills `minimize`'s time limit, or else takes 1,000 sweeps.
 
     Under `sample`, every draw ends a run of its own, and `beta` multiplies the schedule.
@@ -118,7 +122,11 @@ class SimulatedAnnealing:
 
     def advance(self, chains: Chains, betas: Array) -> None:
         """Do a whole run for each row of `betas`."""
-        cooling, n_sweeps = self.cooling(chains.model), self.n_sweeps or DEFAULT_SWEEPS
+        owner, version, cooling = _LAST_COOLING.get(chains.plan, (None, None, None))
+        if cooling is None or owner is not self or version != chains.plan.version:
+            cooling = self.cooling(chains.model)
+            _LAST_COOLING[chains.plan] = self, chains.plan.version, cooling
+        n_sweeps = self.n_sweeps or DEFAULT_SWEEPS
         pacer = Pacer(chains.plan.device, chains.work)
         for factors in betas:
             for sweeps in pacer.steps(n_sweeps):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ebm.graph.factors import CompiledFunction, Tabular
+from ebm.graph.factors import CompiledFunction, Factor, Tabular
 from ebm.graph.matrices import biases, change_of_values
 from ebm.graph.model import Model
 from ebm.graph.shift import movable_deviations
@@ -24,7 +24,10 @@ HOT = 0.9
 COLD_QUANTILE = 0.05
 RUNG, MOST_RUNGS = 1.5, 80
 """A measurement raises beta by this factor at a time."""
-PILOT_CHAINS, SETTLING_SWEEPS, MEMORY_SWEEPS = 32, 3, 8
+PILOT_CHAINS, PILOT_UNITS = 32, 200_000
+"""It has this many chains at most, and fewer if those would have more units than this between them."""
+SETTLING_SWEEPS, MEMORY_SWEEPS = 3, 8
+UNEVEN = 3
 FORGOTTEN = 0.8
 """A chain has forgotten a state once it differs from it by this share of what another chain does."""
 FREEZING_RANGE = 6
@@ -100,7 +103,8 @@ def _probe(function: CompiledFunction) -> float:
 def default_beta_range(model: Model, clamp: Array | None = None) -> tuple[float, float]:
     """Start where typical units begin to freeze, and end where even the loosest have.
 
-    The more units there are, the colder it must be for none of them to be excited.
+    The more units there are, the colder it must be for none of them to be excited. A formula
+    in the fields gives both ends, and a short run then shows whether they must be colder.
     """
     scales = field_scales(model)
     scales = np.sort(scales[scales > 0])
@@ -113,9 +117,20 @@ def default_beta_range(model: Model, clamp: Array | None = None) -> tuple[float,
     if not all(is_tabular(group.units) for group in model.groups.values()):
         # A continuous unit never freezes: its excess energy falls only as 1 / beta.
         cold *= 1e3
-    elif (melting := _measured_melting_point(model, hot, clamp)) > hot:
-        hot, cold = melting, max(cold, melting * FREEZING_RANGE)
+    elif model.parts(Factor) or has_fields(model) or scales[-1] > UNEVEN * np.median(scales):
+        # Only such a model can hold penalties or placeholders, which mislead the formula.
+        melting = _measured_melting_point(model, hot, clamp)
+        if melting > hot:
+            hot, cold = melting, max(cold, melting * FREEZING_RANGE)
     return float(hot), float(max(hot, cold))
+
+
+def has_fields(model: Model) -> bool:
+    """Whether any unit has a bias, once two-valued units are written as spins."""
+    fields, (_, shift) = biases(model), change_of_values(model, low=-1)
+    if shift.any():
+        fields += sum(part.spread(part.parameters, shift) for part in model.parts(Couplings))
+    return bool(fields.any())
 
 
 def melting_point(sweep: Callable[[float, int], Array], beta: float) -> float:
@@ -138,16 +153,10 @@ def melting_point(sweep: Callable[[float, int], Array], beta: float) -> float:
 
 def _measured_melting_point(model: Model, beta: float, clamp: Array | None) -> float:
     clamped = None if clamp is None else ~np.isnan(clamp)
-    plan = Plan(
-        model,
-        Cpu(1),
-        PILOT_CHAINS,
-        clamped=clamped,
-        beta=beta,
-        ends_cold=True,
-        penalty=passable_penalty(model),
-    )
-    chains = Chains(plan, PILOT_CHAINS, stream(0), clamp)
+    n_chains = int(np.clip(PILOT_UNITS // model.n_units, 2, PILOT_CHAINS))
+    penalty = passable_penalty(model)
+    plan = Plan(model, Cpu(1), n_chains, clamped=clamped, beta=beta, ends_cold=True, penalty=penalty)
+    chains = Chains(plan, n_chains, stream(0), clamp)
 
     def sweep(beta: float, n_sweeps: int) -> Array:
         chains.sweep(EAGER_METROPOLIS, np.full(n_sweeps, beta))

@@ -16,6 +16,7 @@ from ebm.samplers.temperatures import default_beta_range
 
 SEARCHES = {
     "default": None,
+    "population": ebm.PopulationSearch(),
     "plain population": ebm.PopulationSearch(eliminate=False, merge=False),
     "annealing": ebm.SimulatedAnnealing(),
     "gibbs": ebm.Gibbs(),
@@ -90,16 +91,17 @@ def test_the_known_small_cases(sampler):
 def test_small_costs_count_beside_huge_penalties():
     costs = np.random.default_rng(0).integers(1, 50, (12, 6))
     exactly_one = np.kron(np.eye(12), 1e9 * (np.ones((6, 6)) - 2 * np.eye(6))) + np.diag(costs.ravel())
-    assert ebm.minimize(ebm.Model.from_qubo(exactly_one, 12e9), seed=0).energy == costs.min(axis=1).sum()
+    for sampler in (None, ebm.PopulationSearch()):
+        best = ebm.minimize(ebm.Model.from_qubo(exactly_one, 12e9), sampler=sampler, seed=0)
+        assert best.energy == costs.min(axis=1).sum()
 
 
 def test_factors_and_categories_are_annealed(device):
     cubic = Case([ebm.Binary()] * 3, [3, 2, 1], factors=[(lambda x: 40 * x[0] * x[1] * x[2], (0, 1, 2))])
     potts = random_case([ebm.Categorical(3)] * 5, ring(5), seed=0)
     for case in (cubic, potts):
-        assert ebm.minimize(case.model(), seed=0, device=device).energy == pytest.approx(
-            case.energies().min()
-        )
+        best = ebm.minimize(case.model(), sampler=ebm.SimulatedAnnealing(), seed=0, device=device)
+        assert best.energy == pytest.approx(case.energies().min())
     with pytest.raises(ValueError, match="SimulatedAnnealing"):
         ebm.minimize(potts.model(), sampler=ebm.PopulationSearch())
 
@@ -154,8 +156,9 @@ def test_a_seed_fixes_the_result_at_any_thread_count(sampler):
     assert ebm.minimize(model, sampler=sampler, seed=5).state != first.state
 
 
-def test_a_timed_run_can_be_replayed():
-    model = glass(3000)
+@pytest.mark.parametrize("size", [300, 3100], ids=["with tabu search", "alone"])
+def test_a_timed_run_can_be_replayed(size):
+    model = glass(size)
     timed = ebm.minimize(model, time_limit=0.3)
     again = ebm.minimize(model, sampler=timed.sampler, seed=timed.seed, n_threads=1)
     assert timed.stop_reason == "time_limit"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ebm.graph.support import require_normalisable
+from ebm.graph.normalisable import require_normalisable
 from ebm.kernels.chains import Chains
 from ebm.kernels.plan import Plan
 from ebm.optimize.search import ModelMethod, Search

@@ -17,7 +17,7 @@ from ebm.graph.terms import Couplings
 from ebm.inference.exact.elimination import SECONDS_PER_TABLE
 from ebm.inference.exact.potentials import Potentials, factor_scopes
 from ebm.inference.exact.snapshot import Snapshot
-from ebm.inference.exact.structure import Structure
+from ebm.inference.exact.structure import FreeGraph
 from ebm.optimize.exact.whole import is_discrete
 from ebm.optimize.search import ModelMethod, Search
 from ebm.optimize.tasks import ModelTask
@@ -29,7 +29,9 @@ WIDTH = 13
 STEP_SHARE, MOST_STEP_SECONDS = 0.3, 3.0
 """A model is too large if one step would take more of the time limit than this, or longer."""
 LARGEST_TABLE = 1 << 16
-UNTIMED_STEPS, PATIENCE = 10, 6
+UNTIMED_STEPS, PATIENCE = 15, 6
+MOST_MENDING_STEPS = 50
+"""Without an allowed state there is no answer, so it takes this many steps even if they come late."""
 SHAKEN = 0.2
 """After `PATIENCE` steps without a gain, this share of the held units get random values."""
 
@@ -61,14 +63,14 @@ class ExactParts(ModelMethod):
     def __init__(self, search: Search) -> None:
         super().__init__(search)
         is_free = np.isnan(self.clamp)
-        structure = Structure(self.model, is_free, np.zeros_like(is_free))
+        structure = FreeGraph(self.model, is_free, np.zeros_like(is_free))
         if structure.edges is None:
             self.is_exhausted = True
             return
         self.potentials = Potentials(structure, list(factor_scopes(structure)))
         self.sizes, self.free = structure.sizes, np.flatnonzero(is_free)
         _, log_weights = self.potentials.tables(Snapshot(self.model), self.clamp[None])
-        self.tables = _passable(self.potentials.scopes, log_weights)
+        self.tables, self.penalty = _passable(self.potentials.scopes, log_weights)
         self.neighbours: dict[int, set[int]] = {unit: set() for unit in self.free.tolist()}
         for scope, _ in self.tables:
             for first, second in itertools.permutations(scope, 2):
@@ -84,16 +86,17 @@ class ExactParts(ModelMethod):
             self._go_to(search.best.states[0])
         elif not self.held:
             self.codes = rng.integers(self.sizes)
-        for step in itertools.count() if search.is_timed else range(UNTIMED_STEPS):
+        for step in itertools.count():
             began = search.watch.seconds
             # A turn has one step at least, if the time limit allows.
             seconds = search.remaining if step else search.time_left
-            is_needed = search.best.lowest == math.inf and step < UNTIMED_STEPS
-            if search.is_decided or self.is_exhausted or (seconds < self.step_seconds and not is_needed):
+            has_time = seconds > self.step_seconds if search.is_timed else step < UNTIMED_STEPS
+            is_needed = search.best.lowest == math.inf and step < MOST_MENDING_STEPS
+            if search.is_decided or self.is_exhausted or not (has_time or is_needed):
                 break
             self._step(rng)
             self.step_seconds = search.watch.seconds - began
-            search.report(step / UNTIMED_STEPS)
+            search.report(min(step / UNTIMED_STEPS, 1))
         return search.is_timed
 
     def _go_to(self, values: Array) -> None:
@@ -114,6 +117,8 @@ class ExactParts(ModelMethod):
         energy = _minimise(self.tables, order, self.codes, self.sizes.tolist(), rng)
         self.n_idle = 0 if energy < self.energy - 1e-12 * abs(energy) else self.n_idle + 1
         self.energy = energy
+        if energy > self.penalty / 2:
+            self._raise_penalties()
         if not self.n_idle:
             state = np.nan_to_num(self.clamp).astype(self.model.state_dtype)
             state[self.free] = self.potentials.value[(self.potentials.first_slot + self.codes)[self.free]]
@@ -122,16 +127,24 @@ class ExactParts(ModelMethod):
             self.search.set_bound(self.best.lowest)
             self.is_exhausted = True
 
+    def _raise_penalties(self) -> None:
+        """Forbidden entries that the state takes cost more from now on, until others are broken instead."""
+        for scope, table in self.tables:
+            if table[tuple(self.codes[list(scope)])] >= self.penalty:
+                table[table >= self.penalty] += self.penalty
+        self.energy = math.inf
 
-def _passable(scopes: list[list[int]], log_weights: list[Array]) -> list[Table]:
+
+def _passable(scopes: list[list[int]], log_weights: list[Array]) -> tuple[list[Table], float]:
     """A forbidden entry costs more than all else, so that a step mends as many as it can."""
     energies = [-table[..., 0] for table in log_weights]
-    penalty = 1 + sum(2 * np.abs(table).max(where=table < np.inf, initial=0) for table in energies)
-    return [
-        (tuple(sorted(scope)), np.minimum(table, penalty).transpose(np.argsort(scope)))
+    penalty = 1 + sum(4 * np.abs(table).max(where=table < np.inf, initial=0) for table in energies)
+    tables = [
+        (tuple(sorted(scope)), np.array(np.minimum(table, penalty)).transpose(np.argsort(scope)))
         for scope, table in zip(scopes, energies, strict=True)
         if table.any()
     ]
+    return tables, float(penalty)
 
 
 def _narrow_part(

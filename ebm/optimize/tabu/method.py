@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from ebm.graph.convert import biases, change_of_values
 from ebm.graph.terms import Couplings
 from ebm.kernels.cpu.device import Cpu
 from ebm.optimize.population import sweeps
@@ -14,6 +13,7 @@ from ebm.optimize.tabu.moves import TabuChain
 from ebm.optimize.tabu.weights import IntegerGlass
 from ebm.runtime.checks import Array
 from ebm.runtime.pacing import Pacer
+from ebm.samplers.temperatures import has_fields
 
 DENSE_FROM, MOST_SPARSE = 0.1, 3000
 """A move visits every spin, so a model in which fewer pairs are joined must be small."""
@@ -154,9 +154,7 @@ def _is_worth_trying(search: Search) -> bool:
         return True
     if n_free > MOST_SPARSE or n_free**2 * POPULATION_SECONDS_PER_PAIR > search.remaining:
         return False
-    _, shift = change_of_values(model, low=-1)
-    fields = biases(model) + sum(part.spread(part.parameters, shift) for part in model.parts(Couplings))
-    return bool(fields.any())
+    return has_fields(model)
 
 
 def _n_pairs(search: Search) -> int:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from ebm.graph.convert import biases, change_of_values
+from ebm.graph.matrices import biases, change_of_values
 from ebm.graph.model import Model
 from ebm.graph.terms import Block, Couplings, row_chunks
 from ebm.kernels.compiler.jit import kernel
