@@ -57,7 +57,7 @@ def _flip(matrix: Array, chain: TabuChain, spin: int) -> None:
 
 
 @inline
-def _cheapest_flip(chain: TabuChain, n_spins: int, noise: Value, found: Array) -> int:
+def _cheapest_flip(chain: TabuChain, n_spins: int, noise: Value, found: Array) -> Value:
     """Among those that are not tabu, or that beat the best. The scan starts at random, to break ties."""
     size, like, counters = chain.spins.size, lanes(WIDTH), chain.counters
     now = int32(counters[MOVE] + 1)
