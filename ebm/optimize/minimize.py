@@ -144,7 +144,7 @@ def _complete(search: Search, hint: Any) -> Array:
     """A whole state, from a short search over what the hint leaves open."""
     task = search.task
     if isinstance(task, ProblemTask):
-        raise NotImplementedError
+        raise TypeError("hint takes a Model; give a Problem a whole start")
     clamp = np.where(np.isnan(task.clamp), hinted_values(task.model, hint) - task.origin, task.clamp)
     if not np.isnan(clamp).any():
         return clamp.astype(task.model.state_dtype)

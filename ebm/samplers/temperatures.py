@@ -30,11 +30,13 @@ SETTLING_SWEEPS, MEMORY_SWEEPS = 3, 8
 UNEVEN = 3
 FORGOTTEN = 0.8
 """A chain has forgotten a state once it differs from it by this share of what another chain does."""
-FREEZING_RANGE = 6
-"""The ratio of the last beta to a measured first one."""
+FROZEN, WIDEST_RANGE = 0.01, 6
 N_PROBES = 64
 DESCENT = 1e12
 """Beta times the depth of a quadratic energy, at which noise no longer matters."""
+
+Sweep = Callable[[float, int], Array]
+"""Advances several chains at a beta for a number of sweeps, and returns their states."""
 
 
 def field_scales(model: Model) -> Array:
@@ -119,9 +121,8 @@ def default_beta_range(model: Model, clamp: Array | None = None) -> tuple[float,
         cold *= 1e3
     elif model.parts(Factor) or has_fields(model) or scales[-1] > UNEVEN * np.median(scales):
         # Only such a model can hold penalties or placeholders, which mislead the formula.
-        melting = _measured_melting_point(model, hot, clamp)
-        if melting > hot:
-            hot, cold = melting, max(cold, melting * FREEZING_RANGE)
+        hot, frozen = freezing_range(_pilot(model, hot, clamp), hot, WIDEST_RANGE)
+        cold = max(cold, frozen)
     return float(hot), float(max(hot, cold))
 
 
@@ -133,25 +134,31 @@ def has_fields(model: Model) -> bool:
     return bool(fields.any())
 
 
-def melting_point(sweep: Callable[[float, int], Array], beta: float) -> float:
-    """The highest beta, from `beta` up, at which chains still forget their states within a few sweeps.
+def freezing_range(sweep: Sweep, beta: float, widest: float) -> tuple[float, float]:
+    """The last beta, from `beta` up, at which chains soon forget their states, and one at which they stop.
 
     Penalties make fields large, though units that keep the constraints move freely until the objective
-    freezes them. ``sweep(beta, n_sweeps)`` advances several chains and returns their states.
+    freezes them. Some may never stop, so the second beta is `widest` times the first at most.
     """
     melting = beta
     for rung in range(1, MOST_RUNGS):
-        before = sweep(beta * RUNG**rung, SETTLING_SWEEPS)
-        after = sweep(beta * RUNG**rung, MEMORY_SWEEPS)
+        current = beta * RUNG**rung
+        if current > widest * melting:
+            return melting, widest * melting
+        before = sweep(current, SETTLING_SWEEPS)
+        after = sweep(current, MEMORY_SWEEPS)
         from_own, from_other = np.mean(before != after), np.mean(before[1:] != after[:-1])
-        if from_own <= FORGOTTEN * from_other:
-            return melting
-        melting = beta * RUNG**rung
-    # Chains that never freeze move only between states of equal energy, which says nothing.
-    return beta
+        if from_own > FORGOTTEN * from_other:
+            melting = current
+        elif melting == beta:
+            break
+        elif from_own <= FROZEN * from_other:
+            return melting, current
+    # Either `beta` is cold enough, or the chains move for ever between states of equal energy.
+    return beta, beta
 
 
-def _measured_melting_point(model: Model, beta: float, clamp: Array | None) -> float:
+def _pilot(model: Model, beta: float, clamp: Array | None) -> Sweep:
     clamped = None if clamp is None else ~np.isnan(clamp)
     n_chains = int(np.clip(PILOT_UNITS // model.n_units, 2, PILOT_CHAINS))
     penalty = passable_penalty(model)
@@ -162,7 +169,7 @@ def _measured_melting_point(model: Model, beta: float, clamp: Array | None) -> f
         chains.sweep(EAGER_METROPOLIS, np.full(n_sweeps, beta))
         return chains.states
 
-    return melting_point(sweep, beta)
+    return sweep
 
 
 def passable_penalty(model: Model) -> float:

@@ -16,15 +16,15 @@ from ebm.optimize.population.glass import Glass, energy
 from ebm.optimize.population.sweeps import REPLICAS
 from ebm.optimize.sharing import Sharer
 from ebm.runtime.checks import Array
-from ebm.samplers.temperatures import melting_point
+from ebm.samplers.temperatures import freezing_range
 
 HOT, COLD, LOW_QUANTILE = 0.9, 4.0, 0.1
 """Beta runs from ``HOT / rms(fields)`` to ``COLD / quantile(fields, LOW_QUANTILE)``."""
 ROUNDING = 1e-6
 """A generous bound on the relative error of a float32 energy."""
 WIDE_RANGE = 10
-FREEZING_RANGE = 3.5
-"""The ratio of the last beta to a measured first one."""
+WIDEST_MEASURED = 3.5
+"""The most that the last beta can be, in multiples of a measured first one."""
 FELT = 0.1
 """An error in an energy begins to matter at this many times the temperature."""
 QUENCH = np.array([1.5, 2, 3, 5, 8, 1e12, 1e12, 1e12])
@@ -65,10 +65,10 @@ class ScaledGlass:
             words = replicas.words[0] ^ replicas.words[0, pivot]
             return np.unpackbits(words[:, None].view(np.uint8), axis=1).T
 
-        if (melting := melting_point(sweep, self.hot)) > self.hot:
-            self.hot, self.cold = melting, max(self.cold, melting * FREEZING_RANGE)
-            self.is_uneven = self.cold > WIDE_RANGE * self.hot
-            self._refine_for(self.cold)
+        self.hot, frozen = freezing_range(sweep, self.hot, WIDEST_MEASURED)
+        self.cold = max(self.cold, frozen)
+        self.is_uneven = self.cold > WIDE_RANGE * self.hot
+        self._refine_for(self.cold)
 
     def _refine_for(self, beta: float) -> None:
         """Turn to float64 if the rounding of a field would be felt at `beta`."""
