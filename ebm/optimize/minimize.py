@@ -22,6 +22,7 @@ from ebm.optimize.results import Interrupted, Solution, result_of
 from ebm.optimize.search import Search, SearchMethod
 from ebm.optimize.tabu.method import SoleTabu, Tabu
 from ebm.optimize.tasks import ModelTask, ProblemTask, Status
+from ebm.optimize.walkers.hints import complete_hint
 from ebm.optimize.walkers.method import Walkers
 from ebm.problems import Answer, Problem, Progress
 from ebm.problems.dimod_models import BQM, CQM, from_dimod
@@ -101,7 +102,8 @@ def minimize(
     Any two of the `n_best` states differ in `min_distance` variables or more.
 
     By default the methods that suit the model share the time by how they progress, and the search
-    ends once the answer is proved. `PopulationSearch` or `SimulatedAnnealing` as `sampler` runs alone,
+    ends once the answer is proved. A `Problem` is searched by moves that keep its constraints.
+    `PopulationSearch` or `SimulatedAnnealing` as `sampler` runs alone,
     and any other is annealed on the default schedule. An `executor`, or a Dask client, shares out the chains.
     Ctrl-C raises `Interrupted`, whose `best` is the result so far.
 
@@ -144,7 +146,7 @@ def _complete(search: Search, hint: Any) -> Array:
     """A whole state, from a short search over what the hint leaves open."""
     task = search.task
     if isinstance(task, ProblemTask):
-        raise TypeError("hint takes a Model; give a Problem a whole start")
+        return complete_hint(task, hint, search.seed)
     clamp = np.where(np.isnan(task.clamp), hinted_values(task.model, hint) - task.origin, task.clamp)
     if not np.isnan(clamp).any():
         return clamp.astype(task.model.state_dtype)

@@ -208,3 +208,12 @@ def test_plans_of_a_problem_really_differ():
     others = np.array(list(itertools.permutations(range(7))))
     is_far = (others != plans[0]).sum(axis=1) >= 5
     assert answer.best[1].objective == costs[range(7), others[is_far]].sum(axis=1).min()
+
+
+def test_a_hint_and_distances_serve_a_problem_with_integers():
+    problem = ebm.Problem()
+    amounts = problem.integer("amount", 4, high=5)
+    problem.set_objective(amounts @ [1, 2, 3, 4], "maximize")
+    problem.add_constraint("room", amounts.sum() <= 10)
+    answer = ebm.minimize(problem, hint={("amount", 3): 5, "gone": 1}, n_best=2, min_distance=4, seed=0)
+    assert [plan[amounts].tolist() for plan in answer.best] == [[0, 0, 5, 5], [1, 1, 4, 4]]

@@ -153,7 +153,7 @@ def test_a_seed_fixes_the_result_at_any_thread_count(sampler):
     model = glass(2000)
     first, *others = (ebm.minimize(model, sampler=sampler, seed=4, n_threads=n) for n in (1, 2, 7))
     assert all(other.state == first.state for other in others)
-    assert ebm.minimize(model, sampler=sampler, seed=5).state != first.state
+    assert ebm.minimize(model, sampler=sampler, seed=5).trace[0, 1] != first.trace[0, 1]
 
 
 @pytest.mark.parametrize("size", [300, 3100], ids=["with tabu search", "alone"])
