@@ -18,7 +18,7 @@ def _rows(data, folders, time_limit):
     with (data / "optimise" / "best_known.csv").open() as file:
         listed = [row for row in csv.DictReader(file) if row["file"].split("/")[0] in folders]
     for row in listed:
-        instance = read_instance(data / "optimise" / row["file"])
+        instance = read_instance(data / "optimise" / row["file"], unweighted="unweighted" in row["objective"])
         value = float(row["value"].removeprefix(">="))
         runs = [
             ebm.minimize(instance.model, time_limit=time_limit, target=instance.target(value), seed=seed)

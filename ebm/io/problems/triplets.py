@@ -20,6 +20,8 @@ CONTENT = re.compile(r"^[^\S\n]*([^#\s][^#\n]*)", re.MULTILINE)
 NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
 TRIPLET = re.compile(rf"{NUMBER}\s+{NUMBER}\s+{NUMBER}", re.ASCII)
 OFFSET = re.compile(r"^[^\S\n]*#[^\S\n]*ObjectiveOffset[:=]?(.*)", re.MULTILINE | re.IGNORECASE)
+N_TELLING = 20
+"""If most of so many first lines are no entries, the file is of another kind, and not a damaged one."""
 
 
 class Triplets(NamedTuple):
@@ -120,7 +122,8 @@ def _table(text: str, header_line: int) -> Array:
         pass
     entries = itertools.islice(_lines(text), 1, None)
     line, content = next((entry for entry in entries if not TRIPLET.fullmatch(entry[1])), (header_line, ""))
-    kind = LayoutError if line == _entry(text, 0)[0] else LineError
+    fits = [TRIPLET.fullmatch(entry) for _, entry in itertools.islice(_lines(text), 1, 1 + N_TELLING)]
+    kind = LayoutError if 2 * fits.count(None) > len(fits) else LineError
     raise kind(line, f"expected three numbers 'i j w' with spaces between, but found {quote(content)}")
 
 

@@ -111,10 +111,11 @@ def test_comments_and_a_missing_last_zero_do_no_harm(name, content, objective, f
     assert command(file(name, content), "--json")["objective"] == objective
 
 
-@pytest.mark.parametrize("content", ["", "name,age\nAda,36\n", "3 2\n2\n1 3\n2\n", b"PK\3\4\0\0"])
+@pytest.mark.parametrize("content", ["", "name,age\nAda,36\n", "4 3\n2 3 4\n1\n1\n1\n", b"PK\3\4\0\0"])
 def test_a_file_of_no_format_is_not_blamed_on_max_cut(content, file, command):
     message = command(file("notes.dat", content), code=1)
-    assert "notes.dat, line" in message and "format" in message and "Max-Cut" not in message
+    assert "notes.dat, line" in message and "format" in message
+    assert "Max-Cut" not in message
 
 
 @pytest.mark.parametrize("evidence", ["1 1 0", "1\n1\n1 0\n"])
