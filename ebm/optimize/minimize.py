@@ -18,6 +18,7 @@ from ebm.optimize.exact.parts import ExactParts
 from ebm.optimize.exact.whole import Exact
 from ebm.optimize.hints import hinted_values
 from ebm.optimize.population.method import Population, PopulationSearch
+from ebm.optimize.recognition.method import Recognition
 from ebm.optimize.results import Interrupted, Solution, result_of
 from ebm.optimize.search import Search, SearchMethod
 from ebm.optimize.tabu.method import SoleTabu, Tabu
@@ -34,6 +35,7 @@ from ebm.samplers.protocol import Sampler
 METHODS: tuple[type[SearchMethod], ...] = (
     Construction,
     Exact,
+    Recognition,
     ExactParts,
     Tabu,
     SoleTabu,

@@ -67,7 +67,7 @@ class Walkers(SearchMethod):
             first_cooled = 0.0
         if not search.is_over:
             seconds_per_work = (search.watch.seconds - began) / self.clock if self.clock else SECONDS_PER_WORK
-            self._run_for_time(search.remaining / seconds_per_work, first_cooled)
+            self._run_for_time(max(search.remaining, 1e-9) / seconds_per_work, first_cooled)
         return search.is_timed
 
     def finish(self) -> None:
