@@ -87,10 +87,11 @@ def test_a_bqm_gives_its_best_distinct_states():
     lowest = np.sort(dimod.ExactSolver().sample(GLASS).record.energy)
     best = ebm.minimize(GLASS, seed=0)
     assert best.energy == pytest.approx(GLASS.energy(best.state)) == lowest[0]
-    reads = Sampler().sample(GLASS, time_limit=0.05, num_reads=3, seed=0)
+    reads = Sampler().sample(GLASS, num_reads=3, seed=0)
     dimod.testing.assert_sampleset_energies(reads, GLASS)
     assert (len(reads.aggregate()), reads.first.energy) == (3, pytest.approx(lowest[0]))
     assert reads.info["seed"] == 0
+    assert Sampler().sample(GLASS, time_limit=1e-6).info["stop_reason"] in ("time_limit", "optimal")
 
 
 @pytest.mark.parametrize("vartype", ["SPIN", "BINARY"])
