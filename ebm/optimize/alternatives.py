@@ -48,7 +48,7 @@ class ModelAlternatives(ModelMethod):
     def run(self) -> bool:
         search, rng = self.search, np.random.default_rng(self.seed)
         for count in range(1, search.n_best):
-            if count > len(search.best.states) or search.is_decided:
+            if count > len(search.best.states) or search.is_finished:
                 break
             if search.remaining > 0 or count == len(search.best.states):
                 avoided = np.array(search.best.states[:count])
@@ -110,7 +110,7 @@ class ProblemAlternatives(SearchMethod):
 
         def pass_on(_: object) -> bool:
             search.report()
-            return search.is_decided
+            return search.is_finished
 
         for count in range(1, search.n_best):
             if count > len(search.best.states) or search.is_over:

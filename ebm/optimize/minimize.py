@@ -138,7 +138,7 @@ def _choose_methods(search: Search) -> list[type[SearchMethod]]:
     has_main = False
     for method in METHODS:
         is_main = method.is_main()
-        if not (is_main and has_main) and search.decide(functools.partial(method.suits, search)):
+        if not (is_main and has_main) and search.replayable(functools.partial(method.suits, search)):
             chosen.append(method)
             has_main |= is_main
     return chosen

@@ -96,13 +96,13 @@ class Search:
             self._compete([method_type for method_type in method_types if method_type not in closing])
             self.deadline = self._limit = limit
             for method_type in closing:
-                if not self.is_decided:
+                if not self.is_finished:
                     self.take_turn(method_type(self), math.inf)
 
     def _compete(self, method_types: Sequence[type[SearchMethod]]) -> None:
         """Each has a short trial, unless it has no rival."""
         for method_type in method_types:
-            if self.decide(lambda: self.is_over and self.best.lowest < math.inf):
+            if self.replayable(lambda: self.is_over and self.best.lowest < math.inf):
                 return
             method = method_type(self)
             self.methods.append(method)
@@ -122,9 +122,9 @@ class Search:
     def _share_by_progress(self) -> None:
         """The leader has long turns. Whenever one gains nothing, another method has a short one."""
         is_stalled = False
-        while self._contenders() and self.decide(lambda: self.is_timed and not self.is_over):
+        while self._contenders() and self.replayable(lambda: self.is_timed and not self.is_over):
             method, *others = self._contenders()
-            is_last = not others or self.decide(lambda: self.remaining < LAST_TURN_SHARE * self._limit)
+            is_last = not others or self.replayable(lambda: self.remaining < LAST_TURN_SHARE * self._limit)
             share = 1 if is_last else CHALLENGER_SHARE if is_stalled else LEADER_SHARE
             if is_stalled and not is_last:
                 method = min(others, key=lambda other: other.n_turns)
@@ -172,13 +172,13 @@ class Search:
         return math.isfinite(self.best.lowest) and self.best.lowest - 1e-12 * abs(self.best.lowest) <= cost
 
     @property
-    def is_decided(self) -> bool:
+    def is_finished(self) -> bool:
         """Whether the goal or the callback has ended the search, so that no last cooling is wanted."""
         return self._is_cancelled or self.reaches(self.goal)
 
     @property
     def is_over(self) -> bool:
-        return self.is_decided or self.remaining <= 0
+        return self.is_finished or self.remaining <= 0
 
     @property
     def stop_reason(self) -> str | None:
@@ -195,7 +195,7 @@ class Search:
             yield length
             length, seconds = 2 * length, 2 * (self.watch.seconds - began)
 
-    def decide(self, choose: Callable[[], float]) -> int:
+    def replayable(self, choose: Callable[[], float]) -> int:
         """Record a choice that depends on the clock, or repeat the one in the sampler's `replay`."""
         replay, number = getattr(self.sampler, "replay", None), len(self.decisions)
         if replay is None:
@@ -244,6 +244,8 @@ class SearchMethod(ABC):
     """Whether it shares the time with the first method that suits and has no other role."""
     closing_share = 0.0
     """If above zero, it has one turn after all the others, with this share of the time limit."""
+    is_replayable = False
+    """Whether all that it does by the clock goes through `search.replayable`."""
     is_exhausted = False
     """Set this to have no further turn."""
     n_chains = n_turns = 0

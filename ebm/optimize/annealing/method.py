@@ -57,7 +57,7 @@ class Annealing(ModelMethod):
             for n_sweeps in search.doubling(FIRST_RESTART):
                 self._run_for_sweeps(int(n_sweeps))
                 self._collect_best()
-        if not search.is_decided:
+        if not search.is_finished:
             self._run_for_time()
         return True
 
@@ -102,7 +102,7 @@ class Annealing(ModelMethod):
             search.device.finish()
             seconds_per_sweep, now = (search.watch.seconds - now) / size, search.watch.seconds
             search.report()
-            if search.is_decided:
+            if search.is_finished:
                 return
         if self.cooling.ends_in_descent:
             affordable = int(search.remaining / max(seconds_per_sweep, 1e-9))

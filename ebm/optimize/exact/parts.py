@@ -28,6 +28,7 @@ WIDTH = 13
 """A table of the elimination has at most 2 to this power entries."""
 STEP_SHARE, MOST_STEP_SECONDS = 0.3, 3.0
 """A model is too large if one step would take more of the time limit than this, or longer."""
+UNTIMED_SECONDS = 0.5
 LARGEST_TABLE = 1 << 16
 UNTIMED_STEPS, PATIENCE = 15, 6
 MOST_MENDING_STEPS = 50
@@ -56,7 +57,7 @@ class ExactParts(ModelMethod):
         widest = np.diff(model.starts).max()
         n_tables += sum(part.n_pairs for part in model.parts(Couplings)) / widest
         # A late answer is better than none, and the other methods may find no allowed state.
-        limit = math.inf if forbids_states(model) else search.time_limit or math.inf
+        limit = math.inf if forbids_states(model) else search.time_limit or UNTIMED_SECONDS
         most = min(STEP_SHARE * limit, MOST_STEP_SECONDS)
         return max(sizes, default=0) <= LARGEST_TABLE and bool(n_tables * SECONDS_PER_TABLE < most)
 
@@ -92,7 +93,7 @@ class ExactParts(ModelMethod):
             seconds = search.remaining if step else search.time_left
             has_time = seconds > self.step_seconds if search.is_timed else step < UNTIMED_STEPS
             is_needed = search.best.lowest == math.inf and step < MOST_MENDING_STEPS
-            if search.is_decided or self.is_exhausted or not (has_time or is_needed):
+            if search.is_finished or self.is_exhausted or not (has_time or is_needed):
                 break
             self._step(rng)
             self.step_seconds = search.watch.seconds - began

@@ -22,7 +22,7 @@ QUADRATIC_SHARE, QUADRATIC_SECONDS = 0.05, 0.02
 
 
 class Exact(SearchMethod):
-    is_preliminary = True
+    is_preliminary = is_replayable = True
 
     @staticmethod
     def suits(search: Search) -> bool:
@@ -38,7 +38,7 @@ class Exact(SearchMethod):
         search, watch = self.search, Stopwatch()
         importlib.import_module("scipy.sparse.csgraph")
         count_as_compiling(watch.seconds)  # No time limit should pay for this slow import.
-        microseconds = search.decide(lambda: 1e6 * _allowed_seconds(search))
+        microseconds = search.replayable(lambda: 1e6 * _allowed_seconds(search))
         solver = exact.Solver(search.task.model, max_seconds=microseconds / 1e6, max_bytes=MAX_BYTES)
         try:
             state, energy = solver.ground_state(clamp=search.task.clamp)

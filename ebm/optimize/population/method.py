@@ -57,7 +57,9 @@ class PopulationSearch:
 
 
 class Population(ModelMethod):
-    """One run of a `PopulationSearch`. Whatever depends on the clock goes through `search.decide`."""
+    """One run of a `PopulationSearch`. Whatever depends on the clock goes through `search.replayable`."""
+
+    is_replayable = True
 
     @staticmethod
     def suits(search: Search) -> bool:
@@ -87,7 +89,7 @@ class Population(ModelMethod):
         self.fills_time = search.is_timed and settings.n_sweeps is None
         # Without a clock, the result must not depend on the number of threads.
         usual = cpu.n_at_once if self.fills_time else 2
-        self.n_blocks = search.decide(lambda: math.ceil((search.n_chains or usual * REPLICAS) / REPLICAS))
+        self.n_blocks = search.replayable(lambda: math.ceil((search.n_chains or usual * REPLICAS) / REPLICAS))
         self.n_chains = self.n_blocks * REPLICAS
         self.slowness = 1.0
         """Measured over estimated time of a sweep."""
@@ -108,7 +110,7 @@ class Population(ModelMethod):
         merges_well, pressure = self.merges_well, self.settings.pressure
         if pressure is None:
             pressure = GENTLE_PRESSURE if merges_well else PRESSURE
-        while n_sweeps := self.search.decide(lambda: self._next_length(n_sweeps, merges_well)):
+        while n_sweeps := self.search.replayable(lambda: self._next_length(n_sweeps, merges_well)):
             began, before = self.search.watch.seconds, self.core_energy
             self._generation(n_sweeps, pressure)
             if not merges_well and math.isclose(self.last_energies.min(), before, rel_tol=1e-12):
@@ -125,6 +127,8 @@ class Population(ModelMethod):
 
     @property
     def sampler(self) -> PopulationSearch:
+        if not all(method.is_replayable for method in self.search.methods if method.n_turns):
+            return self.settings
         return replace(self.settings, replay=tuple(self.search.decisions))
 
     def _pilot(self, n_sweeps: int) -> None:
@@ -139,14 +143,16 @@ class Population(ModelMethod):
 
     def _may_go_on(self) -> bool:
         search = self.search
-        return bool(search.decide(lambda: not search.is_over and search.remaining > self.offer_seconds))
+        return bool(search.replayable(lambda: not search.is_over and search.remaining > self.offer_seconds))
 
     def _quick_generations(self, seconds: float) -> None:
         """Slow cooling keeps ending in one wide valley. A narrow, deeper one takes many quick tries."""
         search, kept = self.search, (self.merges, self.closing_seconds)
         self.merges = False
         until = search.watch.seconds + min(seconds, search.remaining / 2)
-        while search.decide(lambda: self.fills_time and not search.is_over and search.watch.seconds < until):
+        while search.replayable(
+            lambda: self.fills_time and not search.is_over and search.watch.seconds < until
+        ):
             self._generation(QUICK_SWEEPS, QUICK_PRESSURE)
         self.merges, self.closing_seconds = kept
 
@@ -203,13 +209,13 @@ class Population(ModelMethod):
         # Each step is a round trip to an executor's workers, so under a time limit they get longer ones.
         is_remote = self.fills_time and search.device.workers is not None
         remote_seconds = min(REMOTE_STEP_SECONDS, self.budget / 20)
-        remote_step = search.decide(lambda: remote_seconds / seconds if is_remote else 0)
+        remote_step = search.replayable(lambda: remote_seconds / seconds if is_remote else 0)
         n_stages = int(np.clip(n_sweeps // max(STAGE_SWEEPS, remote_step), 1, MOST_STAGES))
         step = max(1, min(n_sweeps // n_stages, remote_step or int(STEP_SECONDS / replicas.seconds * 2)))
         began, done, n_done, n_left = search.watch.seconds, 0.0, 0, n_sweeps
 
         def sweeps_left() -> float:
-            if search.is_decided:
+            if search.is_finished:
                 return 0
             if not search.is_timed:
                 return n_left
@@ -217,7 +223,10 @@ class Population(ModelMethod):
             # The last generation also takes up any time that is to spare.
             return max(0, spare if self.fills_time and spare < 1.3 * n_left else min(n_left, spare))
 
-        while n_left and (n_left := search.decide(sweeps_left)):
+        while n_left:
+            n_left = search.replayable(sweeps_left)
+            if not n_left:
+                break
             size = min(step, n_left)
             fractions = done + (1 - done) * np.arange(1, size + 1) / n_left
             replicas.sweep(self.scaled.betas(fractions), self.rng)
@@ -226,7 +235,7 @@ class Population(ModelMethod):
             done, n_done, n_left = fractions[-1], n_done + size, n_left - size
             seconds = max(search.watch.seconds - began, 1e-9) / n_done
             search.report(done)
-        n_last = search.decide(lambda: max(2, min(QUENCH.size, search.remaining / seconds)))
+        n_last = search.replayable(lambda: max(2, min(QUENCH.size, search.remaining / seconds)))
         replicas.sweep(self.scaled.cold * QUENCH[QUENCH.size - n_last :], self.rng)
         self.slowness = seconds / replicas.seconds
         # In sweeps of a full block of replicas, which is how generations are measured.

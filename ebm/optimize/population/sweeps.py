@@ -27,8 +27,8 @@ from ebm.kernels.compiler.primitives import (
     where,
 )
 from ebm.kernels.compiler.vector import Vector
-from ebm.kernels.noise import subkey, word
-from ebm.kernels.rules import EAGER_METROPOLIS, metropolis_accepts
+from ebm.kernels.noise import exponential, subkey, word
+from ebm.kernels.rules import metropolis_accepts
 from ebm.optimize.population.glass import Glass
 from ebm.runtime.checks import Array
 
@@ -37,7 +37,6 @@ POOL_BITS = 11
 POOL_ROOM = (1 << POOL_BITS) + REPLICAS
 POOL_UPDATES = 1 << 14
 """The pool is drawn anew after about this many updates."""
-_draw = EAGER_METROPOLIS.noise
 
 
 def _bit_lanes(bits: Any) -> Any:
@@ -116,7 +115,7 @@ def _fill_pool(pool: Array, key: Value) -> None:
     like = lanes(REPLICAS)
     keys = fill(key[0], like), fill(key[1], like)
     for at in range(0, POOL_ROOM, REPLICAS):
-        store(pool, at, _draw(keys, like + uint32(at)))
+        store(pool, at, exponential(keys, like + uint32(at)))
 
 
 @inline

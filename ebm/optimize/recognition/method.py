@@ -93,7 +93,7 @@ class Recognition(SearchMethod):
     def _on_progress(self, status: object) -> bool:
         self._offer_best()
         self.search.report()
-        return self.search.is_decided
+        return self.search.is_finished
 
     def _offer_best(self) -> None:
         best = self.inner.best

@@ -32,11 +32,12 @@ POPULATION_SECONDS_PER_PAIR = 1.5e-7
 
 
 class Tabu(ModelMethod):
-    is_rival = True
+    is_rival = is_replayable = True
 
     @staticmethod
     def suits(search: Search) -> bool:
-        return _is_worth_trying(search) and not _is_short_of_time(search)
+        """On a glass without fields, such as a cut, the population search is better."""
+        return _applies(search) and not _is_short_of_time(search) and has_fields(search.task.model)
 
     def __init__(self, search: Search) -> None:
         super().__init__(search)
@@ -44,7 +45,7 @@ class Tabu(ModelMethod):
         began = search.watch.seconds
         self.glass = IntegerGlass(self.model, self.clamp)
         usual = search.device.n_threads if search.is_timed else UNTIMED_CHAINS
-        self.n_chains = search.decide(lambda: search.n_chains or usual)
+        self.n_chains = search.replayable(lambda: search.n_chains or usual)
         self.chains: list[TabuChain] = []
         self.offered = np.zeros(0)
         """Each chain's lowest energy when it was last offered."""
@@ -57,17 +58,17 @@ class Tabu(ModelMethod):
             self._start_chains()
         work = WORK_PER_WEIGHT * n_spins * self.n_chains
         pacer = Pacer(search.device, work, self.budget / STEPS_PER_TURN)
-        is_timed = search.decide(lambda: search.is_timed)
+        is_timed = search.replayable(lambda: search.is_timed)
         # Without a clock, steps have one length, so that a seed fixes where a target ends the search.
         steps = pacer.steps(1 << 62) if is_timed else (slice(n_spins) for _ in range(UNTIMED_MOVES))
         for step in steps:
             size = step.stop - (step.start or 0)
-            if not (size := search.decide(lambda: size if self._has_time() else 0)):  # noqa: B023
+            if not (size := search.replayable(lambda: size if self._has_time() else 0)):  # noqa: B023
                 break
             if self.chains[0].counters[moves.MOVE] > MOST_MOVES:
                 self._start_chains()
             search.share(_search, self.glass.dense, self.chains, size, size * work)
-            if search.decide(self._is_worth_collecting):
+            if search.replayable(self._is_worth_collecting):
                 self._collect_best()
             search.report()
         return bool(is_timed)
@@ -106,7 +107,7 @@ class Tabu(ModelMethod):
         """Tabu search settles details quickly, and a state's broad shape slowly."""
         search, dense = self.search, self.glass.dense
         most = int(SWEEPS_PER_SPIN * dense.n_spins) + 1
-        most = search.decide(lambda: most if search.is_timed else min(most, UNTIMED_SWEEPS))
+        most = search.replayable(lambda: most if search.is_timed else min(most, UNTIMED_SWEEPS))
         began, duration = (
             search.watch.seconds,
             ANNEALING_SHARE * max(search.remaining - self.offer_seconds, 1e-9),
@@ -117,7 +118,7 @@ class Tabu(ModelMethod):
             """Some are skipped if the clock is ahead."""
             return most if search.is_over else max(done, most * (search.watch.seconds - began) / duration)
 
-        while (done := search.decide(sweeps_done)) < most:
+        while (done := search.replayable(sweeps_done)) < most:
             betas = (HOT + (COLD - HOT) * (done + np.arange(size)) / most) / self.glass.typical_field
             keyed = [(*replica, _key(rng)) for replica in replicas]
             search.share(_sweep, dense, keyed, betas, size * len(keyed) * dense.matrix.size / 2)
@@ -140,21 +141,15 @@ class SoleTabu(Tabu):
 
     @staticmethod
     def suits(search: Search) -> bool:
-        return _is_worth_trying(search) and _is_short_of_time(search)
+        return _applies(search) and _is_short_of_time(search)
 
 
-def _is_worth_trying(search: Search) -> bool:
-    """On a sparse glass without fields, such as most cuts, annealing is far better."""
+def _applies(search: Search) -> bool:
     if not (search.is_default and search.task.is_quadratic and isinstance(search.device, Cpu)):
         return False
-    model, n_free = search.task.model, np.count_nonzero(np.isnan(search.task.clamp))
-    if n_free < 2 or not _n_pairs(search):
-        return False
-    if _is_dense(search):
-        return True
-    if n_free > MOST_SPARSE or n_free**2 * POPULATION_SECONDS_PER_PAIR > search.remaining:
-        return False
-    return has_fields(model)
+    n_free = int(np.isnan(search.task.clamp).sum())
+    is_small = n_free <= MOST_SPARSE and n_free**2 * POPULATION_SECONDS_PER_PAIR < search.remaining
+    return n_free > 1 and _n_pairs(search) > 0 and (is_small or _is_dense(search))
 
 
 def _n_pairs(search: Search) -> int:
