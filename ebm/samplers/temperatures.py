@@ -138,22 +138,25 @@ def freezing_range(sweep: Sweep, beta: float, widest: float) -> tuple[float, flo
     """The last beta, from `beta` up, at which chains soon forget their states, and one at which they stop.
 
     Penalties make fields large, though units that keep the constraints move freely until the objective
-    freezes them. Some may never stop, so the second beta is `widest` times the first at most.
+    freezes them. Some may never stop, so it cools by a factor of `widest` at most from there.
     """
-    melting = beta
+    hot = melting = beta
     for rung in range(1, MOST_RUNGS):
         current = beta * RUNG**rung
         if current > widest * melting:
-            return melting, widest * melting
+            return hot, widest * melting
         before = sweep(current, SETTLING_SWEEPS)
         after = sweep(current, MEMORY_SWEEPS)
         from_own, from_other = np.mean(before != after), np.mean(before[1:] != after[:-1])
         if from_own > FORGOTTEN * from_other:
             melting = current
+            # Chains that coincide may share one valley, which a run from another start must be able to reach.
+            if (before[1:] != after[:-1]).any(axis=1).all():
+                hot = current
         elif melting == beta:
             break
         elif from_own <= FROZEN * from_other:
-            return melting, current
+            return hot, current
     # Either `beta` is cold enough, or the chains move for ever between states of equal energy.
     return beta, beta
 
