@@ -182,18 +182,16 @@ class PackingWalker(Walker[Packing]):
         is_new_stage, state.cooled[0] = state.cooled[0] != step.cooled, step.cooled
         if is_new_stage and self.graph.objective == FEWEST_COLOURS and record.costs[0] < INFEASIBLE:
             share = np.interp(step.cooled, (0, WIDENING), (FIRST_SHARE, 1))
-            self._resize(
-                state, max(round(share * (record.costs[0] - 1)), self.graph.fewest_sets, record.goal)
-            )
+            self._resize(state, max(round(share * (record.costs[0] - 1)), int(self.graph.fewest_sets)))
         anneal_packing(self.graph, state, record, geometric_beta(*self.temperatures, step.cooled), step.until)
 
-    def _resize(self, state: Packing, n_sets: float) -> None:
+    def _resize(self, state: Packing, n_sets: int) -> None:
         open_sets = state.open_sets
-        while open_sets.size[0] >= n_sets + 1:
+        while open_sets.size[0] > n_sets:
             _close_lightest_set(self.graph, state)
-        if open_sets.size[0] + 1 <= n_sets:
+        if open_sets.size[0] < n_sets:
             closed = np.setdiff1d(np.arange(len(state.blocking)), open_sets.members[: open_sets.size[0]])
-            for number in closed[: int(n_sets) - open_sets.size[0]]:
+            for number in closed[: n_sets - open_sets.size[0]]:
                 index_set.add(open_sets, number)
 
     def current(self, state: Packing) -> tuple[float, Array]:
