@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from ebm.problems.statement import SpecialisedFormulation, Verdict
+from ebm.problems.statement import Polynomials, SpecialisedFormulation, Verdict
 from ebm.problems.terms import NO_TERMS, Constraints, Terms
 from ebm.problems.variables import Variables
 from ebm.runtime.checks import Array
@@ -79,6 +79,12 @@ class Colouring(SpecialisedFormulation):
     conflicts: Conflicts
     n_colours: int
     is_fewest: bool
+
+    def takes(self, side: Polynomials) -> bool:
+        """A vertex would sooner go without a colour than pay a soft constraint's price."""
+        features = np.r_[side.constraints.terms.features, side.derived.rows.terms.features]
+        is_hidden = (features >= len(self.conflicts.nodes) * self.n_colours) & (features < side.derived.first)
+        return bool(side.constraints.is_hard.all() and not is_hidden.any())
 
     def complete(self, values: Array) -> Array:
         if not self.is_fewest:

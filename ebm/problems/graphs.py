@@ -46,8 +46,6 @@ class GraphPartition(SpecialisedFormulation):
     least: int
     most: int
 
-    takes_side_constraints = True
-
     def judge(self, values: Array) -> Verdict:
         sizes = np.bincount(values, minlength=self.n_parts)
         beyond = np.maximum(self.least - sizes, sizes - self.most).clip(0).astype(float)

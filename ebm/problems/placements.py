@@ -49,8 +49,6 @@ class QuadraticAssignment(SpecialisedFormulation):
     distances: Array
     costs: Array
 
-    takes_side_constraints = True
-
     def judge(self, values: Array) -> Verdict:
         pairs = self.flows * self.distances[np.ix_(values, values)]
         return Verdict(float(pairs.sum() + self.costs[np.arange(values.size), values].sum()), {})

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from ebm.graph.labels import Axis, align, as_mapping
 from ebm.problems.problem import Problem, build_problem
-from ebm.problems.statement import SpecialisedFormulation, Verdict
+from ebm.problems.statement import Polynomials, SpecialisedFormulation, Verdict
 from ebm.problems.terms import NO_TERMS, Constraints, Terms
 from ebm.problems.variables import MAX_VARIABLES, Family, Variables
 from ebm.runtime.checks import Array, finite_copy, numeric, whole_number
@@ -71,6 +71,10 @@ class Clauses(SpecialisedFormulation):
             ("clause", row): 1.0 for row in np.flatnonzero(is_open & is_hard).tolist()
         }
         return Verdict(float(self.weights[is_open & ~is_hard].sum()), broken)
+
+    def takes(self, side: Polynomials) -> bool:
+        """The general search already flips variables of broken clauses."""
+        return False
 
     def can_pin(self, is_pinned: Array) -> bool:
         """Hard clauses are left to the general search, whose weights tune themselves."""

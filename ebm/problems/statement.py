@@ -34,12 +34,13 @@ class Formulation(ABC):
 class SpecialisedFormulation(Formulation):
     """A well-known problem, which is far smaller in its own form than as polynomials."""
 
-    takes_side_constraints = False
-    """Whether its own moves can be searched under constraints that the user adds."""
-
     @abstractmethod
     def expand(self, variables: Variables) -> tuple[Terms, list[Constraints]]:
         """The same objective and constraints as polynomials, which may define features of `variables`."""
+
+    def takes(self, side: Polynomials) -> bool:
+        """Whether its own moves can be searched under these added constraints."""
+        return True
 
     def can_pin(self, is_pinned: Array) -> bool:
         """Whether it is still the same kind of problem once these variables are fixed."""
@@ -159,7 +160,7 @@ class Statement:
         side = Polynomials(self.variables.snapshot(), NO_TERMS, 0.0, self.sign, self.constraints)
         if side.is_settled(pins, is_pinned) and base.can_pin(is_pinned):
             return base
-        return Constrained(base, side) if base.takes_side_constraints else self.polynomials()
+        return Constrained(base, side) if base.takes(side) else self.polynomials()
 
     def with_fixed(self, pins: Array, is_pinned: Array) -> tuple[Array, Array]:
         """These pins, and one for each variable that a constraint of one term leaves a single value."""

@@ -75,8 +75,6 @@ def _graph_distances(graph: Any, cities: Sequence[Hashable]) -> Array:
 
 
 class RoundTrip(SpecialisedFormulation):
-    takes_side_constraints = True
-
     def __init__(self, distances: Array, cities: Sequence[Hashable] = ()) -> None:
         self.cities = cities
         self.absent = np.inf

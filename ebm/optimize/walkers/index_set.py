@@ -43,5 +43,10 @@ def remove(indices: IndexSet, member: int) -> None:
 
 
 @inline
+def has(indices: IndexSet, member: int) -> bool:
+    return indices.places[member] < indices.size[0] and indices.members[indices.places[member]] == member
+
+
+@inline
 def draw(indices: IndexSet, key: Value, counter: int) -> Value:
     return indices.members[below(key, counter, indices.size[0])]

@@ -6,6 +6,7 @@ holds an edge. The cost is the weight left outside. A pinned vertex has an infin
 
 from __future__ import annotations
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -13,15 +14,18 @@ import numpy as np
 from ebm.kernels.compiler.jit import Value, inline, kernel
 from ebm.kernels.csr import CSR
 from ebm.optimize.walkers import index_set
+from ebm.optimize.walkers import side as constraints
 from ebm.optimize.walkers.index_set import IndexSet
-from ebm.optimize.walkers.record import DRAWS, INFEASIBLE, WORK, WalkRecord, accepts, below, keep, should_keep
-from ebm.optimize.walkers.walker import CoolingStep, Walker, geometric_beta
+from ebm.optimize.walkers.record import DRAWS, INFEASIBLE, WORK, WalkRecord, accepts, below, keep, signed
+from ebm.optimize.walkers.repairs import NONE
+from ebm.optimize.walkers.side import Side, SideWalker
+from ebm.optimize.walkers.walker import CoolingStep, geometric_beta
 from ebm.problems.conflicts import Colouring, HeaviestSet
 from ebm.runtime.checks import Array
 
-SET_TEMPERATURES, COLOUR_TEMPERATURES = (0.3, 0.12), (0.33, 0.17)
+SET_TEMPERATURES, COLOUR_TEMPERATURES = (0.3, 0.12), (0.31, 0.17)
 """Where a run begins and ends, as multiples of the weight of a vertex."""
-FIRST_SHARE, WIDENING = 0.8, 0.4
+FIRST_SHARE, WIDENING = 0.8, 0.6
 """A run for the fewest colours begins with this share of them, and has all when it is so far cooled.
 
 Hidden colour classes emerge far sooner where colours are scarce.
@@ -31,6 +35,17 @@ MAX_TABLE = 100_000_000
 OUTSIDE = -1
 HEAVIEST_SET, GIVEN_COLOURS, FEWEST_COLOURS = range(3)
 MOVE_WORK = 6
+REHEATING, MOLTEN = 0.52, 0.12
+"""A colouring is ordered if less than this share of the vertices leaves it at this temperature.
+
+Hidden classes have then emerged, whose defects heal only at a heat that melts any other colouring.
+"""
+PROBED_AT, PROBE_SHARE = 0.35, 0.01
+"""When in a run a copy is heated to test for order, and for what share of the run's work."""
+CYCLE, HOT_SHARE = 0.125, 0.75
+"""From then on an ordered colouring is reheated, for most of each such part of the run."""
+COOLED, TEMPERATURE, IS_ORDERED = range(3)
+REPAIR_ODDS = 8
 LEAVING_ODDS = 256
 """One move in this many takes a vertex out, without which lesser states could never be listed."""
 
@@ -51,8 +66,8 @@ class Packing(NamedTuple):
     set_weights: Array
     outside: IndexSet
     open_sets: IndexSet
-    cooled: Array
-    """Where the run was at the last step. Sets are opened only as that changes, wherever steps are cut."""
+    schedule: Array
+    """The last step's `COOLED`, `TEMPERATURE` and `IS_ORDERED`."""
 
 
 @inline
@@ -81,11 +96,14 @@ def cost_of(graph: Graph, packing: Packing) -> float:
 
 
 @kernel
-def _close_lightest_set(graph: Graph, packing: Packing) -> None:
-    lightest = packing.open_sets.members[0]
+def _close_lightest_set(graph: Graph, packing: Packing, side: Side | None) -> None:
+    """Side constraints may need the colours of their vertices, so those are closed last."""
+    lightest, least = 0, (np.inf, np.inf)
     for number in packing.open_sets.members[: packing.open_sets.size[0]]:
-        if packing.set_weights[number] < packing.set_weights[lightest]:
-            lightest = number
+        weight = packing.set_weights[number]
+        rank = float(constraints.count_watched(side, packing.sets, number)) if weight < np.inf else np.inf
+        if (rank, weight) <= least:
+            lightest, least = number, (rank, weight)
     index_set.remove(packing.open_sets, lightest)
     for vertex in range(packing.sets.size):
         if packing.sets[vertex] == lightest:
@@ -104,42 +122,74 @@ def fill_packing(graph: Graph, packing: Packing, wanted: Array) -> None:
                     _move(graph, packing, vertex, number, 1)
 
 
+@inline
+def _propose(graph: Graph, packing: Packing, side: Side | None, vertex: int, number: int) -> None:
+    """Show side constraints that a vertex joins a set. An evicted vertex keeps its colour, for them."""
+    if side is None:
+        return
+    neighbours = graph.neighbours
+    if graph.objective != HEAVIEST_SET:
+        if number != OUTSIDE:
+            constraints.propose(side, vertex, number)
+        return
+    constraints.propose(side, vertex, number + 1)
+    if number != OUTSIDE:
+        for edge in range(neighbours.start[vertex], neighbours.start[vertex + 1]):
+            constraints.propose(side, signed(neighbours.column[edge]), 0)
+
+
 @kernel
-def anneal_packing(graph: Graph, packing: Packing, record: WalkRecord, beta: float, until: int) -> None:
-    sets, starts, is_single = packing.sets, graph.neighbours.start, graph.objective == HEAVIEST_SET
+def anneal_packing(
+    graph: Graph, packing: Packing, side: Side | None, record: WalkRecord, beta: float, until: int
+) -> None:
+    sets, weights, starts = packing.sets, graph.weights, graph.neighbours.start
     key, work, draw = record.key, record.clock[WORK], record.clock[DRAWS]
+    is_single = graph.objective == HEAVIEST_SET
     while work < until:
-        work, draw = work + MOVE_WORK, draw + 3
+        work, draw = work + MOVE_WORK, draw + 11
+        constraints.tune(side, work)
         is_full = packing.outside.size[0] == 0
-        is_leaving = is_full or draw % LEAVING_ODDS == 0
-        number: Value
-        if is_leaving:
-            vertex: Value = below(key, draw, sets.size)
-            number, rise = sets[vertex], graph.weights[vertex]
-            if number == OUTSIDE or rise == np.inf:
+        vertex, wanted = constraints.suggestion(side, key, draw + 3) if draw % REPAIR_ODDS == 1 else (NONE, 0)
+        if vertex != NONE:
+            number = wanted - 1 if is_single else wanted
+            if number == sets[vertex] or not (is_single or index_set.has(packing.open_sets, number)):
+                continue
+        elif is_full or draw % LEAVING_ODDS == 0:
+            vertex, number = below(key, draw, sets.size), OUTSIDE
+            if sets[vertex] == OUTSIDE or weights[vertex] == np.inf:
                 continue
         else:
-            vertex = index_set.draw(packing.outside, key, draw)
-            number = 0 if is_single else index_set.draw(packing.open_sets, key, draw + 1)
-            rise = packing.blocking[number, vertex] - graph.weights[vertex]
-        if not (is_full or accepts(key, draw + 2, rise, beta)):
+            vertex = signed(index_set.draw(packing.outside, key, draw))
+            number = 0 if is_single else signed(index_set.draw(packing.open_sets, key, draw + 1))
+        rise = weights[vertex] if number == OUTSIDE else packing.blocking[number, vertex]
+        rise -= weights[vertex] if sets[vertex] == OUTSIDE else 0.0
+        hurdle = 0.0 if is_full and number == OUTSIDE else rise
+        if not accepts(key, draw + 2, hurdle - constraints.relief(side), beta):
             continue
         cost = cost_of(graph, packing)
-        if should_keep(record, cost, cost + rise, work):
-            keep(record, sets, cost, beta)
-        if is_full and graph.objective == FEWEST_COLOURS and cost > max(graph.fewest_sets, record.goal):
-            _close_lightest_set(graph, packing)
+        if constraints.is_worth_keeping(side, record, cost, cost + rise, work):
+            keep(record, sets, constraints.total_cost(side, cost), beta)
+        is_spare = graph.objective == FEWEST_COLOURS and cost > max(graph.fewest_sets, record.goal)
+        if is_spare and constraints.total_cost(side, cost) < INFEASIBLE:
+            _close_lightest_set(graph, packing, side)
             work += sets.size
             continue
-        if not is_leaving:
+        _propose(graph, packing, side, vertex, number)
+        is_taken, spent = constraints.allows(side, key, draw + 2, hurdle, beta)
+        work += spent
+        if not is_taken:
+            continue
+        if sets[vertex] != OUTSIDE:
+            work += 2 * _move(graph, packing, vertex, sets[vertex], -1)
+        if number != OUTSIDE:
             for edge in range(starts[vertex], starts[vertex + 1]):
                 if sets[graph.neighbours.column[edge]] == number:
                     work += _move(graph, packing, graph.neighbours.column[edge], number, -1)
-        work += 2 * _move(graph, packing, vertex, number, -1 if is_leaving else 1)
+            work += 2 * _move(graph, packing, vertex, number, 1)
     record.clock[WORK], record.clock[DRAWS] = work, draw
 
 
-class PackingWalker(Walker[Packing]):
+class PackingWalker(SideWalker[Packing]):
     """For a colouring, a value is a set. For a heaviest set, 1 is set 0 and 0 is `OUTSIDE`."""
 
     def __init__(self, problem: HeaviestSet | Colouring, values: Array, is_pinned: Array) -> None:
@@ -163,32 +213,46 @@ class PackingWalker(Walker[Packing]):
         fewest_sets = float(max(np.unique(self.pins).size, 1))
         self.graph = Graph(neighbours, np.where(self.is_pinned, np.inf, weights), objective, fewest_sets)
 
-    def start(self, values: Array) -> Packing:
+    def start(self, values: Array, *, is_constrained: bool = False) -> Packing:
         problem, n = self.problem, self.is_pinned.size
         if isinstance(problem, HeaviestSet):
             wanted, open_sets, set_weights = values - 1, np.arange(1), np.zeros(1)
         else:
             wanted, set_weights = values[:n], np.zeros(problem.n_colours)
             set_weights[self.pins] = np.inf
-            is_legal = problem.is_fewest and not problem.judge(values).broken
+            is_legal = problem.is_fewest and not is_constrained and not problem.judge(values).broken
             open_sets = np.unique(wanted) if is_legal else np.arange(problem.n_colours)
         sets, blocking = np.full(n, OUTSIDE, np.int32), np.zeros((open_sets[-1] + 1, n))
         opened = IndexSet.of(open_sets, set_weights.size)
-        packing = Packing(sets, blocking, set_weights, IndexSet.empty(n), opened, np.zeros(1))
+        packing = Packing(sets, blocking, set_weights, IndexSet.empty(n), opened, np.zeros(3))
         fill_packing(self.graph, packing, wanted)
         return packing
 
-    def advance(self, state: Packing, record: WalkRecord, step: CoolingStep) -> None:
-        is_new_stage, state.cooled[0] = state.cooled[0] != step.cooled, step.cooled
-        if is_new_stage and self.graph.objective == FEWEST_COLOURS and record.costs[0] < INFEASIBLE:
-            share = np.interp(step.cooled, (0, WIDENING), (FIRST_SHARE, 1))
-            self._resize(state, max(round(share * (record.costs[0] - 1)), int(self.graph.fewest_sets)))
-        anneal_packing(self.graph, state, record, geometric_beta(*self.temperatures, step.cooled), step.until)
+    def advance(self, state: Packing, record: WalkRecord, step: CoolingStep, side: Side | None = None) -> None:
+        # Only a new stage changes anything, so that it does not matter where steps are cut.
+        if step.cooled != state.schedule[COOLED] or not state.schedule[TEMPERATURE]:
+            is_ordered = self.graph.objective != HEAVIEST_SET and self._is_ordered(state, step)
+            is_hot = is_ordered and step.cooled % CYCLE < HOT_SHARE * CYCLE
+            temperature = REHEATING if is_hot else 1 / geometric_beta(*self.temperatures, step.cooled)
+            state.schedule[:] = step.cooled, temperature, is_ordered
+            if side is None and self.graph.objective == FEWEST_COLOURS and record.costs[0] < INFEASIBLE:
+                share = np.interp(step.cooled, (0, WIDENING), (FIRST_SHARE, 1))
+                self._resize(state, max(round(share * (record.costs[0] - 1)), int(self.graph.fewest_sets)))
+        anneal_packing(self.graph, state, side, record, 1 / state.schedule[TEMPERATURE], step.until)
+
+    def _is_ordered(self, state: Packing, step: CoolingStep) -> bool:
+        if 0 < state.schedule[COOLED] <= PROBED_AT < step.cooled:
+            state = copy.deepcopy(state)
+            record = WalkRecord.blank(np.random.SeedSequence(0), 1, state.sets, -np.inf)
+            anneal_packing(self.graph, state, None, record, 1 / REHEATING, int(PROBE_SHARE * step.run_work))
+        elif step.cooled <= PROBED_AT or not state.schedule[IS_ORDERED]:
+            return False
+        return bool(state.outside.size[0] < MOLTEN * state.sets.size)
 
     def _resize(self, state: Packing, n_sets: int) -> None:
         open_sets = state.open_sets
         while open_sets.size[0] > n_sets:
-            _close_lightest_set(self.graph, state)
+            _close_lightest_set(self.graph, state, None)
         if open_sets.size[0] < n_sets:
             closed = np.setdiff1d(np.arange(len(state.blocking)), open_sets.members[: open_sets.size[0]])
             for number in closed[: n_sets - open_sets.size[0]]:
@@ -197,7 +261,7 @@ class PackingWalker(Walker[Packing]):
     def current(self, state: Packing) -> tuple[float, Array]:
         return float(cost_of(self.graph, state)), state.sets
 
-    def values(self, kept: Array) -> Array:
+    def plain_values(self, kept: Array) -> Array:
         """A vertex that is outside gets the colour that fewest of its neighbours have."""
         problem, sets = self.problem, kept.astype(np.int64)
         if isinstance(problem, HeaviestSet):
@@ -205,7 +269,11 @@ class PackingWalker(Walker[Packing]):
         for vertex in np.flatnonzero(sets == OUTSIDE).tolist():
             near = sets[problem.conflicts.neighbours(vertex)]
             sets[vertex] = np.bincount(near[near != OUTSIDE], minlength=problem.n_colours).argmin()
-        if not self.pins.size:
+        return sets
+
+    def values(self, kept: Array) -> Array:
+        sets = self.plain_values(kept)
+        if isinstance(self.problem, Colouring) and not self.pins.size:
             # Colours are numbered as they first appear, so that one colouring has one form.
             _, firsts, sets = np.unique(sets, return_index=True, return_inverse=True)
             sets = firsts.argsort().argsort()[sets]

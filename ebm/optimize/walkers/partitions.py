@@ -152,7 +152,7 @@ class PartitionWalker(SideWalker[Parts]):
         hot = HOT * np.sqrt(np.mean(heavy**2) * max(heavy.size / n, 1))
         self.temperatures = float(hot), float(COLD * np.quantile(usual, 0.3))
 
-    def start(self, values: Array) -> Parts:
+    def start(self, values: Array, *, is_constrained: bool = False) -> Parts:
         n, k, entries = values.size, self.problem.n_parts, self.matrix.tocoo()
         rows, theirs = entries.row.astype(np.int64), values[entries.col]
         ties = np.bincount(rows * k + theirs, entries.data, n * k).astype(float).reshape(n, k)

@@ -117,7 +117,7 @@ class PlacementWalker(SideWalker[Placement]):
         rises = np.abs(np.triu(rises[np.ix_(layers.free, layers.free)], 1))
         return rises[rises > 1e-12 * np.abs(state.fields).mean()]
 
-    def start(self, values: Array) -> Placement:
+    def start(self, values: Array, *, is_constrained: bool = False) -> Placement:
         layers = self.layers
         fields = self.costs + (layers.flows.transpose(0, 2, 1) @ layers.distances[:, values]).sum(axis=0)
         cost = np.array([self.problem.judge(values).objective])

@@ -41,6 +41,17 @@ def relief(side: Side | None) -> float:
 
 
 @inline
+def count_watched(side: Side | None, values: Array, value: int) -> int:
+    """How many of the watched variables have this value."""
+    if side is None:
+        return 0
+    count = 0
+    for variable in side.watched:
+        count += values[variable] == value
+    return count
+
+
+@inline
 def total_cost(side: Side | None, cost: float) -> float:
     if side is None:
         return cost
@@ -122,9 +133,16 @@ def _settle(side: Side, key: Value, counter: int, rise: float, beta: float) -> t
 
 
 class SideWalker(Walker[State]):
-    """A walker whose kernel takes side constraints. It keeps the variables' values as they are."""
+    """A walker whose kernel takes side constraints."""
 
     temperatures: tuple[float, float]
+
+    @abstractmethod
+    def start(self, values: Array, *, is_constrained: bool = False) -> State: ...
+
+    def plain_values(self, kept: Array) -> Array:
+        """As `values`, but with no use of symmetries, which side constraints break."""
+        return kept.astype(np.int64)
 
     @abstractmethod
     def advance(
@@ -135,15 +153,22 @@ class SideWalker(Walker[State]):
 class ConstrainedWalker(Walker[tuple[Any, Evaluation]]):
     def __init__(self, base: SideWalker[Any], side: Polynomials, is_pinned: Array) -> None:
         self.base = base
+        self.offset = base.offset
         self.side = PolynomialWalker(side, base.temperatures, is_pinned, n_changes=is_pinned.size)
         self.sweep_work = self.side.sweep_work = base.sweep_work + 2 * len(self.side.rows)
         problem = self.side.problem
         used = problem.owner[problem.factors.column]
         read = np.flatnonzero(np.diff(problem.definitions.readers.start))
-        self.watched = np.unique(np.r_[used[used != NONE], read, np.flatnonzero(is_pinned)])
+        self.watched = np.unique(np.r_[used[used != NONE], read, np.flatnonzero(is_pinned)]).astype(np.int64)
 
     def start(self, values: Array) -> tuple[Any, Evaluation]:
-        return self.base.start(values), self.side.start(values)
+        state = self.base.start(values, is_constrained=True)
+        # The base may have changed a state that it cannot hold.
+        held = self.base.plain_values(self.base.current(state)[1])
+        return state, self.side.start(np.r_[held, values[held.size :]])
+
+    def values(self, kept: Array) -> Array:
+        return self.base.plain_values(kept)
 
     def advance(self, state: tuple[Any, Evaluation], record: WalkRecord, step: CoolingStep) -> None:
         side = Side(self.side.problem, state[1], self.side.tuning(step), self.watched)

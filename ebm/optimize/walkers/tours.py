@@ -237,7 +237,7 @@ class TourWalker(SideWalker[Trip]):
         usual = spread[spread > 0] if spread.any() else np.array([np.ptp(problem.distances) or 1.0])
         self.temperatures = HOT * usual.mean(), COLD * np.quantile(usual, 0.3)
 
-    def start(self, values: Array) -> Trip:
+    def start(self, values: Array, *, is_constrained: bool = False) -> Trip:
         cities, length = values.astype(np.int32), self.problem.distances[values, np.roll(values, -1)].sum()
         return Trip(cities, cities.argsort().astype(np.int32), np.array([length]), np.empty_like(cities))
 

@@ -53,7 +53,24 @@ def placement():
     return problems.quadratic_assignment(*RNG.random((3, 9, 9)))
 
 
+def constrained_set():
+    problem = problems.independent_set(GRAPH)
+    x = problem["chosen"]
+    problem.add_constraint("hard", [x[1] | x[2], sum(x[node] for node in range(10)) <= 3])
+    problem.add_constraint("soft", x[4] == x[5], weight=0.3)
+    return problem
+
+
+def constrained_colouring():
+    problem = problems.coloring(GRAPH)
+    c = problem["color"]
+    problem.add_constraint("hard", [(c[1] == 7) | (c[2] == 7), sum(colour == 0 for colour in c.values()) <= 2])
+    return problem
+
+
 CASES = {
+    "constrained set": (constrained_set(), {0: 1, 29: 0}),
+    "constrained colouring": (constrained_colouring(), {0: 3, 29: 0}),
     "derived": (derived(), {("n", 0): 1}),
     "placement": (placement(), {3: 7}),
     "constrained placement": (with_side_constraints(placement(), "location"), {3: 7}),
@@ -98,7 +115,7 @@ def test_kept_costs_are_true_and_do_not_depend_on_the_cuts(name, is_pinned):
         values = task.statement.complete(own)
         assert (values == task.pins)[task.is_pinned].all()
         objective, broken, _ = task.verdict(values)
-        if cost < INFEASIBLE and name == "colouring":
+        if cost < INFEASIBLE and "colouring" in name:
             assert not broken and objective <= cost  # An open set may be empty.
         elif cost < INFEASIBLE:
             assert not broken and cost == pytest.approx(task.sign * objective)
