@@ -26,6 +26,7 @@ class Expressions(np.ndarray):
     __ne__: Any = functools.partialmethod(np.not_equal, dtype=object)
 
     def __matmul__(self, other: Any) -> Any:
+        product: Expression | Expressions | None
         if isinstance(other, Expressions) and self.ndim == 1 and self.size**2 >= MANY_TERMS:
             product = _inner_product(self, other) if self.shape == other.shape else None
         else:

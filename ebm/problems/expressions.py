@@ -234,7 +234,8 @@ class Junction(Relation):
                 self.operands += operand.operands
             else:
                 self.operands.append(operand)
-        super().__init__(sum(self.operands) - (len(self.operands) if needs_all else 1), 0.0, math.inf)
+        count: Any = sum(self.operands)
+        super().__init__(count - (len(self.operands) if needs_all else 1), 0.0, math.inf)
 
     def _own_terms(self) -> Monomials:
         if not self._terms and len(self.operands) == 2:

@@ -66,7 +66,9 @@ class Polynomials(Formulation):
         self.derived = Derived(variables, [objective, rows.terms])
         self.objective = self.derived.renumber(objective)
         rows.terms = self.derived.renumber(rows.terms)
-        self.constraints = self.derived.marked(rows)
+        low, high, steps = self.derived.low, self.derived.high, np.maximum(variables.column("step"), 1)
+        is_two_valued = np.pad(steps[variables.owner], (0, self.derived.count)) == high - low
+        self.constraints = self.derived.marked(rows.tightened(low, high, is_two_valued & (low < high)))
 
     def without_objective(self) -> Polynomials:
         return Polynomials(self.variables, NO_TERMS, self.offset, self.sign, self._parts)

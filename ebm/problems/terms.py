@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,6 +19,8 @@ EXACT_BELOW = 2.0**53
 CONSTANT_ROUNDINGS, COEFFICIENT_ROUNDINGS = 64, 512
 """A user's own arithmetic may have moved the constants, and the smallest coefficient, by so many epsilon."""
 MAX_COEFFICIENT = 1e100
+BIG_M = 1e6
+"""A coefficient is a big M if it is this many times the rest of its row."""
 MAX_TERMS = 20_000_000
 
 Monomials: TypeAlias = dict[tuple[int, ...], float]
@@ -149,6 +151,35 @@ class Constraints:
 
         columns = ([part.lower, part.upper, part.weights, part.constant_sizes] for part in parts)
         return cls(terms, int(starts[-1]), name, *np.hstack([np.zeros((4, 0)), *columns]))
+
+    def tightened(self, low: Array, high: Array, is_two_valued: Array) -> Constraints:
+        """The same constraints, with the least big M that does where a whole one cancels a whole bound.
+
+        In ``0.001 x <= 1e12 (1 - y)``, the rounding of 1e12 would otherwise excuse x = 15 at y = 1.
+        """
+        terms, sign = self.terms, np.where(np.isinf(self.lower), 1, -1)
+        bound = sign * np.where(sign > 0, self.upper, self.lower)
+        is_large = (np.abs(bound) >= BIG_M) & (self.constant_sizes < EXACT_BELOW) & (bound == np.floor(bound))
+        if not (is_large := is_large & (np.isinf(self.lower) != np.isinf(self.upper))).any():
+            return self
+        row, feature = terms.rows, terms.features[terms.degrees.cumsum() - terms.degrees]
+        weights = sign[row] * terms.weights
+        least, most = terms._replace(weights=weights).ranges(low, high)
+        is_big = is_large[row] & (terms.degrees == 1) & is_two_valued[feature] & (weights % 1 == 0)
+        is_big &= np.abs(bound[row] - most) * BIG_M <= np.abs(weights)
+        is_big &= self.total(is_big)[row] == 1
+        is_big &= self.total(np.maximum(-least, most) * ~is_big)[row] * BIG_M <= np.abs(weights)
+        row, feature, rest = row[is_big], feature[is_big], self.total(most * ~is_big)[row[is_big]]
+        room, is_rising = bound[row] - most[is_big], weights[is_big] > 0
+        binding, slack = np.where(is_rising, [high[feature], low[feature]], [low[feature], high[feature]])
+        weight = np.ceil(np.maximum(rest - room, 0) / np.abs(binding - slack)) * np.sign(binding - slack)
+        bound[row] = room + weight * binding
+        weights[is_big] = weight
+        sizes = self.constant_sizes.copy()
+        sizes[row] = 0.0
+        lower, upper = np.where(sign > 0, self.lower, -bound), np.where(sign > 0, bound, self.upper)
+        terms = terms._replace(weights=sign[terms.rows] * weights)
+        return replace(self, terms=terms, lower=lower, upper=upper, constant_sizes=sizes)
 
     @property
     def is_hard(self) -> Array:

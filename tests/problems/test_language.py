@@ -211,7 +211,9 @@ def test_absent_roads():
 def test_placeholders_do_not_set_the_general_temperatures():
     rng, problem = np.random.default_rng(0), Problem()
     costs = np.where(rng.random((20, 20)) < 0.5, 99999, rng.integers(1, 99, (20, 20)))
-    problem.set_objective(sum(c.lookup(row) for c, row in zip(problem.permutation("p", 20), costs, strict=True)))
+    problem.set_objective(
+        sum(c.lookup(row) for c, row in zip(problem.permutation("p", 20), costs, strict=True))
+    )
     assert walker_of(problem).hot < 100
 
 
@@ -224,6 +226,17 @@ def test_a_product_in_a_constraint_is_searched():
     problem.add_constraint("weekends", (saturday + sunday - saturday * sunday).sum(axis=1) <= 1)
     problem.add_constraint("whole", saturday == sunday)
     reach(problem, 80, start={"shift": ["early"] * 160})
+
+
+@pytest.mark.parametrize("kind", ["binary", "spin"])
+def test_a_big_m_that_cancels_its_bound_excuses_nothing(kind):
+    problem = Problem()
+    x, y = problem.integer("x", high=100), getattr(problem, kind)("y")
+    problem.add_constraint("off", [0.001 * x <= 1e12 * (1 - y), 1e12 * (1 - y) + 1 >= 0.02 * x])
+    assert problem.evaluate({"x": 100, "y": 0 if kind == "binary" else -1}).feasible
+    assert problem.evaluate({"x": 0, "y": 1}).feasible
+    assert problem.evaluate({"x": 1, "y": 1}).broken == {("off", 0): pytest.approx(0.001)}
+    assert problem.evaluate({"x": 51, "y": 1}).broken[("off", 1)] == pytest.approx(0.02)
 
 
 def test_hard_clauses():
@@ -273,7 +286,12 @@ def test_large_products_agree_with_numpy(matrix):
     dense = q
 
     def costs(x, q):
-        return [2 * ((x - 1) @ q @ (x + 2)) - x[0], (x + 1) @ (dense @ x), (x.sum() - 5) ** 2, (x @ q)[3] * x[1]]
+        return [
+            2 * ((x - 1) @ q @ (x + 2)) - x[0],
+            (x + 1) @ (dense @ x),
+            (x.sum() - 5) ** 2,
+            (x @ q)[3] * x[1],
+        ]
 
     outcome = problem.evaluate({"x": at})
     assert [outcome[cost] for cost in costs(x, matrix(q))] == pytest.approx(costs(at, q))

@@ -6,7 +6,6 @@ holds an edge. The cost is the weight left outside. A pinned vertex has an infin
 
 from __future__ import annotations
 
-import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -23,9 +22,9 @@ from ebm.optimize.walkers.walker import CoolingStep, geometric_beta
 from ebm.problems.conflicts import Colouring, HeaviestSet
 from ebm.runtime.checks import Array
 
-SET_TEMPERATURES, COLOUR_TEMPERATURES = (0.3, 0.12), (0.31, 0.17)
+SET_TEMPERATURES, COLOUR_TEMPERATURES = (0.3, 0.12), (0.31, 0.18)
 """Where a run begins and ends, as multiples of the weight of a vertex."""
-FIRST_SHARE, WIDENING = 0.8, 0.6
+FIRST_SHARE, WIDENING = 0.8, 0.3
 """A run for the fewest colours begins with this share of them, and has all when it is so far cooled.
 
 Hidden colour classes emerge far sooner where colours are scarce.
@@ -35,16 +34,13 @@ MAX_TABLE = 100_000_000
 OUTSIDE = -1
 HEAVIEST_SET, GIVEN_COLOURS, FEWEST_COLOURS = range(3)
 MOVE_WORK = 6
-REHEATING, MOLTEN = 0.52, 0.12
-"""A colouring is ordered if less than this share of the vertices leaves it at this temperature.
+REHEATING, RESTLESS = 0.7, 0.03
+"""While less than this share of the vertices is outside, a colouring may be given this temperature.
 
-Hidden classes have then emerged, whose defects heal only at a heat that melts any other colouring.
+Once hidden classes have emerged, their defects heal only at a heat that would melt them if it lasted.
 """
-PROBED_AT, PROBE_SHARE = 0.35, 0.01
-"""When in a run a copy is heated to test for order, and for what share of the run's work."""
-CYCLE, HOT_SHARE = 0.125, 0.75
-"""From then on an ordered colouring is reheated, for most of each such part of the run."""
-COOLED, TEMPERATURE, IS_ORDERED = range(3)
+REHEATED_UNTIL, CYCLE, HOT_SHARE = 0.5, 0.125, 0.7
+"""That is done in the first part of a run, for a share of each cycle."""
 REPAIR_ODDS = 8
 LEAVING_ODDS = 256
 """One move in this many takes a vertex out, without which lesser states could never be listed."""
@@ -66,8 +62,8 @@ class Packing(NamedTuple):
     set_weights: Array
     outside: IndexSet
     open_sets: IndexSet
-    schedule: Array
-    """The last step's `COOLED`, `TEMPERATURE` and `IS_ORDERED`."""
+    cooled: Array
+    """How far the run was cooled at the last step."""
 
 
 @inline
@@ -140,8 +136,15 @@ def _propose(graph: Graph, packing: Packing, side: Side | None, vertex: int, num
 
 @kernel
 def anneal_packing(
-    graph: Graph, packing: Packing, side: Side | None, record: WalkRecord, beta: float, until: int
+    graph: Graph,
+    packing: Packing,
+    side: Side | None,
+    record: WalkRecord,
+    usual_beta: float,
+    least_outside: int,
+    until: int,
 ) -> None:
+    """With fewer vertices outside than `least_outside`, the temperature is `REHEATING`."""
     sets, weights, starts = packing.sets, graph.weights, graph.neighbours.start
     key, work, draw = record.key, record.clock[WORK], record.clock[DRAWS]
     is_single = graph.objective == HEAVIEST_SET
@@ -149,6 +152,7 @@ def anneal_packing(
         work, draw = work + MOVE_WORK, draw + 11
         constraints.tune(side, work)
         is_full = packing.outside.size[0] == 0
+        beta = 1 / REHEATING if packing.outside.size[0] < least_outside else usual_beta
         vertex, wanted = constraints.suggestion(side, key, draw + 3) if draw % REPAIR_ODDS == 1 else (NONE, 0)
         if vertex != NONE:
             number = wanted - 1 if is_single else wanted
@@ -224,30 +228,27 @@ class PackingWalker(SideWalker[Packing]):
             open_sets = np.unique(wanted) if is_legal else np.arange(problem.n_colours)
         sets, blocking = np.full(n, OUTSIDE, np.int32), np.zeros((open_sets[-1] + 1, n))
         opened = IndexSet.of(open_sets, set_weights.size)
-        packing = Packing(sets, blocking, set_weights, IndexSet.empty(n), opened, np.zeros(3))
+        packing = Packing(sets, blocking, set_weights, IndexSet.empty(n), opened, np.zeros(1))
         fill_packing(self.graph, packing, wanted)
         return packing
 
-    def advance(self, state: Packing, record: WalkRecord, step: CoolingStep, side: Side | None = None) -> None:
-        # Only a new stage changes anything, so that it does not matter where steps are cut.
-        if step.cooled != state.schedule[COOLED] or not state.schedule[TEMPERATURE]:
-            is_ordered = self.graph.objective != HEAVIEST_SET and self._is_ordered(state, step)
-            is_hot = is_ordered and step.cooled % CYCLE < HOT_SHARE * CYCLE
-            temperature = REHEATING if is_hot else 1 / geometric_beta(*self.temperatures, step.cooled)
-            state.schedule[:] = step.cooled, temperature, is_ordered
-            if side is None and self.graph.objective == FEWEST_COLOURS and record.costs[0] < INFEASIBLE:
-                share = np.interp(step.cooled, (0, WIDENING), (FIRST_SHARE, 1))
-                self._resize(state, max(round(share * (record.costs[0] - 1)), int(self.graph.fewest_sets)))
-        anneal_packing(self.graph, state, side, record, 1 / state.schedule[TEMPERATURE], step.until)
-
-    def _is_ordered(self, state: Packing, step: CoolingStep) -> bool:
-        if 0 < state.schedule[COOLED] <= PROBED_AT < step.cooled:
-            state = copy.deepcopy(state)
-            record = WalkRecord.blank(np.random.SeedSequence(0), 1, state.sets, -np.inf)
-            anneal_packing(self.graph, state, None, record, 1 / REHEATING, int(PROBE_SHARE * step.run_work))
-        elif step.cooled <= PROBED_AT or not state.schedule[IS_ORDERED]:
-            return False
-        return bool(state.outside.size[0] < MOLTEN * state.sets.size)
+    def advance(
+        self, state: Packing, record: WalkRecord, step: CoolingStep, side: Side | None = None
+    ) -> None:
+        # Sets are opened only as a stage begins, so that it does not matter where steps are cut.
+        is_new_stage, state.cooled[0] = state.cooled[0] != step.cooled, step.cooled
+        if (
+            is_new_stage
+            and side is None
+            and self.graph.objective == FEWEST_COLOURS
+            and record.costs[0] < INFEASIBLE
+        ):
+            share = np.interp(step.cooled, (0, WIDENING), (FIRST_SHARE, 1))
+            self._resize(state, max(round(share * (record.costs[0] - 1)), int(self.graph.fewest_sets)))
+        is_reheated = step.cooled < REHEATED_UNTIL and step.cooled % CYCLE < HOT_SHARE * CYCLE
+        least = int(RESTLESS * state.sets.size) if is_reheated and self.graph.objective != HEAVIEST_SET else 0
+        beta = geometric_beta(*self.temperatures, step.cooled)
+        anneal_packing(self.graph, state, side, record, beta, least, step.until)
 
     def _resize(self, state: Packing, n_sets: int) -> None:
         open_sets = state.open_sets

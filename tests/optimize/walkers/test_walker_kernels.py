@@ -64,7 +64,9 @@ def constrained_set():
 def constrained_colouring():
     problem = problems.coloring(GRAPH)
     c = problem["color"]
-    problem.add_constraint("hard", [(c[1] == 7) | (c[2] == 7), sum(colour == 0 for colour in c.values()) <= 2])
+    problem.add_constraint(
+        "hard", [(c[1] == 7) | (c[2] == 7), sum(colour == 0 for colour in c.values()) <= 2]
+    )
     return problem
 
 
