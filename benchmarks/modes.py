@@ -14,6 +14,8 @@ from benchmarks.inference import CRITICAL_BETA, kaufman_log_partition
 from ebm.inference.estimate import ConvergenceWarning
 
 N_MODELS = 300
+FIRST_MODEL = 300
+"""The methods were tuned on the models before this one."""
 
 
 def log_z_error(known, seed):
@@ -39,7 +41,7 @@ def sampling_error(known, seed):
 
 def tally(measure):
     counts = defaultdict(Counter)
-    for number in range(N_MODELS):
+    for number in range(FIRST_MODEL, FIRST_MODEL + N_MODELS):
         family, known = hard_model(number)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)

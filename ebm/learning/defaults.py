@@ -63,7 +63,7 @@ def default_optimizer(objective: Objective) -> Adam:
 
     When many chains jump to a rare mode its gradient spikes, and under a long memory so would its steps.
     """
-    if objective.uses_jumps and isinstance(objective, Contrastive):
+    if isinstance(objective, Contrastive) and objective.uses_jumps:
         return Adam(momentum=0.0, memory=0.95, epsilon=1e-3)
     return Adam(momentum=0.0 if isinstance(objective, Contrastive) else 0.9, epsilon=1e-3)
 

@@ -4,6 +4,7 @@ Give it a folder with a subfolder of WAV files for each class, or nothing, for s
 """
 
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,8 @@ else:
     clips = [spectra(play(OVERTONES[name], rng), rate=RATE, highest=RATE / 2) for name in names]
 train, test, train_names, test_names = train_test_split(clips, names, random_state=0, stratify=names)
 
+# Only the features are wanted, so it does not matter that CD gives the pitches the wrong weights.
+warnings.simplefilter("ignore", ebm.ConvergenceWarning)
 dbn = ebm.DBN([clips[0].shape[1], 100, 50], ebm.Gaussian())
 ebm.fit(dbn, np.concatenate(train), sampler=ebm.CD(), epochs=30, seed=0)
 

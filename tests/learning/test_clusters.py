@@ -235,3 +235,18 @@ def test_a_start_of_ones_own_and_absent_edges_lose_no_cluster():
     model.connect(edges=edges, weights=np.random.default_rng(0).normal(0, 0.01, len(edges)))
     ebm.fit(model, table.rows, epochs=60, seed=0)
     assert ebm.exact.log_likelihood(model, table.rows).mean() > 1.05 * table.log_likelihood
+
+
+def test_a_ladder_of_close_clusters_does_not_start_below_independent_units():
+    """Each row is the spectrum of one of 40 pitches, with its overtones."""
+    rng = np.random.default_rng(0)
+    peaks = rng.integers(40, size=(2000, 1, 1)) / 4 + 5
+    overtones = np.arange(1, 5)[:, None]
+    rows = 6 * np.exp(-((np.arange(64) - peaks * overtones) ** 2)).sum(axis=1) + rng.normal(
+        0, 0.3, (2000, 64)
+    )
+    rbm = ebm.RBM(64, 60, ebm.Gaussian())
+    assert len(find_clusters(rbm, Dataset(rbm, rows), np.ones(rbm.n_units, dtype=bool)).centres) > 15
+    ebm.fit(rbm, rows, epochs=1, learning_rate=0, seed=0)
+    independent = -np.log(2 * np.pi * np.e * rows.var(axis=0)).sum() / 2
+    assert ebm.log_likelihood(rbm, rows, n_sweeps=200, n_chains=32, seed=0).value > independent - 1

@@ -189,7 +189,7 @@ def test_every_kind_of_data_gives_the_same_model(tmp_path):
 
 def test_an_iterator_is_one_epoch_of_all_its_rows():
     rbm = ebm.RBM(12, 4)
-    assert ebm.fit(rbm, (DATA for _ in range(200)), sampler=ebm.PCD(), seed=0)["updates"].tolist() == [660]
+    assert ebm.fit(rbm, (DATA for _ in range(200)), seed=0)["updates"].tolist() == [660]
     assert score(rbm, DATA) > -4.5
     with pytest.raises(ValueError, match="one epoch"):
         ebm.fit(rbm, iter([DATA]), epochs=2)

@@ -52,14 +52,16 @@ def give_modes(
     visible, centres = clusters.layer, clusters.centres
     noise = float(clusters.variance @ frame.gain[visible.columns] ** 2) / len(clusters.labels)
     scaled = (centres - frame.centre[visible.columns]) * frame.gain[visible.columns]
-    codes = factorial_code(scaled, clusters.shares, units.size, noise), tree_code(scaled, units.size)
+    # No code at all is the best one where many close clusters leave the others with stray modes.
+    no_code = np.zeros((len(centres), 0))
+    codes = factorial_code(scaled, clusters.shares, units.size, noise), tree_code(scaled, units.size), no_code
 
     links = np.zeros((max(code.shape[1] for code in codes), model.n_features))
     for own, unit in zip(links, units, strict=False):
         for part in learned_couplings(model):
             own += part.spread(np.ones(part.parameters.shape), 1.0 * (np.arange(own.size) == unit))
 
-    trials = []
+    trials, before = [], model.parameter_arrays
     for code in codes:
         variance = _unexplained_variance(clusters, code)
         machine = closest_machine(
@@ -68,6 +70,9 @@ def give_modes(
         score = machine.log_likelihood - _own_energy(clusters) - BIT_COST * visible.units.size * code.shape[1]
         trials.append((score, variance, machine))
     _, variance, machine = max(trials, key=lambda trial: trial[0])
+    if not machine.hidden_bias.size:
+        model.parameter_arrays = before
+        return
     _set_variances(clusters, variance)
     _set_parameters(model, visible, units[: machine.hidden_bias.size], machine, frame)
 
