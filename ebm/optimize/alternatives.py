@@ -16,6 +16,7 @@ from ebm.optimize.tasks import ModelTask, ProblemTask
 from ebm.optimize.walkers.method import Walkers
 from ebm.problems.expressions import Expression
 from ebm.problems.problem import Problem
+from ebm.problems.tours import RoundTrip
 from ebm.runtime.checks import Array
 
 N_WALKS = 16
@@ -74,7 +75,8 @@ class ModelAlternatives(ModelMethod):
                 ranks = walks // len(avoided) % max(1, np.isfinite(costs).sum(axis=1).min())
                 changes = np.lexsort((rng.random(costs.shape), costs))[walks, ranks]
             moving = np.flatnonzero(costs[walks, changes] < np.inf)
-            if not moving.size or (self.search.remaining < 0 and not lack.any()):
+            is_needed = lack.all() and len(self.search.best.states) == len(avoided)
+            if not moving.size or (self.search.remaining < 0 and not is_needed):
                 break
             states[moving, unit_of[changes[moving]]] = after[moving, changes[moving]]
         return states
@@ -107,6 +109,8 @@ class ProblemAlternatives(SearchMethod):
         search, task = self.search, self.search.task
         assert isinstance(task, ProblemTask)
         rng = np.random.default_rng(self.seed)
+        form = task.formulation
+        tour = form if isinstance(form, RoundTrip) and not task.is_pinned.any() else None
 
         def pass_on(_: object) -> bool:
             search.report()
@@ -117,7 +121,12 @@ class ProblemAlternatives(SearchMethod):
                 break
             seconds = max(search.remaining / (search.n_best - count), 1e-9)
             problem = copy.deepcopy(task.problem)
-            apart = [_distance(problem, state) >= search.min_distance for state in search.best.states[:count]]
+            avoided = search.best.states[:count]
+            if tour:
+                # A rotation or a reversal of a tour is the same plan.
+                problem.add_constraint(object(), _distance(problem, avoided[0], among=1) <= 0)
+                avoided += [np.r_[state[0], state[:0:-1]] for state in avoided if tour.is_symmetric]
+            apart = [_distance(problem, state) >= search.min_distance for state in avoided]
             problem.add_constraint(object(), apart)
             inner = Search(
                 ProblemTask(problem, task.given_clamp, None),
@@ -127,7 +136,8 @@ class ProblemAlternatives(SearchMethod):
                 callback=pass_on,
             )
             inner.run([Construction, Walkers], progress=False)
-            search.offer(np.array(inner.best.states))
+            [found] = inner.best.states
+            search.offer((tour.canonical(found) if tour else found)[None])
         return search.is_timed
 
 
@@ -135,15 +145,15 @@ def _are_wanted(search: Search) -> bool:
     return search.n_best > 1 and search.min_distance > 1
 
 
-def _distance(problem: Problem, state: Array) -> Expression:
-    """The number of variables whose values are not those of `state`."""
+def _distance(problem: Problem, state: Array, among: int | None = None) -> Expression:
+    """The number of variables whose values are not those of `state`, `among` the first so many."""
     variables = problem.statement.variables
     terms: dict[tuple[int, ...], float] = {(): 0.0}
     others = []
     for family in variables.families.values():
         if family.is_hidden:
             continue
-        for variable in family.indices:
+        for variable in family.indices[:among]:
             first, value = int(variables.first[variable]), int(state[variable])
             low, high = (int(variables.column(column)[variable]) for column in ("low", "high"))
             if family.options is not None:

@@ -217,3 +217,11 @@ def test_a_hint_and_distances_serve_a_problem_with_integers():
     problem.add_constraint("room", amounts.sum() <= 10)
     answer = ebm.minimize(problem, hint={("amount", 3): 5, "gone": 1}, n_best=2, min_distance=4, seed=0)
     assert [plan[amounts].tolist() for plan in answer.best] == [[0, 0, 5, 5], [1, 1, 4, 4]]
+
+
+def test_distant_tours_are_not_rotations_or_reversals_of_each_other():
+    points = np.random.default_rng(0).random((9, 2))
+    problem = ebm.problems.tsp(np.hypot(*(points[:, None] - points).T))
+    answer = ebm.minimize(problem, n_best=3, min_distance=5, seed=0)
+    assert len({round(plan.objective, 9) for plan in answer.best}) == 3
+    assert min(distances([list(plan.state.values()) for plan in answer.best])) >= 5
