@@ -208,6 +208,15 @@ def test_absent_roads():
         assert ebm.minimize(problem, seed=0).objective <= 1.01 * length
 
 
+def test_a_few_tiny_costs_do_not_set_the_temperatures():
+    rng = np.random.default_rng(0)
+    triples = 1000 * rng.random((30, 1, 2)) + 0.01 * rng.random((30, 3, 2))
+    assert walker_of(problems.tsp(points=triples.reshape(-1, 2))).temperatures[0] > 10
+    sizes = np.repeat([1, 1000], 15)
+    flows = np.outer(sizes, sizes) * rng.random((30, 30))
+    assert walker_of(problems.quadratic_assignment(flows, plane(30))).temperatures[0] > 1e5
+
+
 def test_placeholders_do_not_set_the_general_temperatures():
     rng, problem = np.random.default_rng(0), Problem()
     costs = np.where(rng.random((20, 20)) < 0.5, 99999, rng.integers(1, 99, (20, 20)))

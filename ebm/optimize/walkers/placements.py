@@ -19,8 +19,10 @@ from ebm.optimize.walkers.walker import CoolingStep, geometric_beta
 from ebm.problems.placements import QuadraticAssignment
 from ebm.runtime.checks import Array
 
-HOT, COLD = 0.4, 0.03
+HOT, COLD = 0.5, 0.06
 """How many swaps out of a local minimum are acceptable, for each facility, as a run begins and ends."""
+MELTING, MELTED_UNTIL = 4.0, 0.25
+"""A run opens this many times hotter for a while, since structured flows freeze well above the rest."""
 MOVE_WORK, CELLS_PER_WORK = 4, 8
 QUENCH_SWEEPS = 30
 
@@ -105,7 +107,11 @@ class PlacementWalker(SideWalker[Placement]):
         self.layers = Layers(*map(np.ascontiguousarray, (flows, distances, a + a.T, b + b.T, free)))
         self.sweep_work = MOVE_WORK * free.size**2
         rises = self._rises_at_minimum(values)
-        self.temperatures = temperature_for(rises, HOT * free.size), temperature_for(rises, COLD * free.size)
+        # The facilities that are held most firmly must be loosened too, however light the others are.
+        firmness = np.where(rises > 0, rises, np.inf).min(axis=1, initial=np.inf)
+        firmest = rises[np.argsort(np.where(firmness < np.inf, -firmness, 0.0))[: free.size // 4 + 1]]
+        hot = temperature_for(firmest, HOT * len(firmest))
+        self.temperatures = hot, min(temperature_for(rises, COLD * free.size), hot / 2)
 
     def _rises_at_minimum(self, values: Array) -> Array:
         state, layers = self.start(values), self.layers
@@ -114,8 +120,8 @@ class PlacementWalker(SideWalker[Placement]):
         at = state.locations
         moved = state.fields[:, at] - state.fields[np.arange(at.size), at][:, None]
         rises = moved + moved.T + layers.both_flows * layers.both_distances[np.ix_(at, at)]
-        rises = np.abs(np.triu(rises[np.ix_(layers.free, layers.free)], 1))
-        return rises[rises > 1e-12 * np.abs(state.fields).mean()]
+        rises = np.abs(rises[np.ix_(layers.free, layers.free)])
+        return np.where(rises > 1e-12 * np.abs(state.fields).mean(), rises, 0.0)
 
     def start(self, values: Array, *, is_constrained: bool = False) -> Placement:
         layers = self.layers
@@ -126,7 +132,9 @@ class PlacementWalker(SideWalker[Placement]):
     def advance(
         self, state: Placement, record: WalkRecord, step: CoolingStep, side: Side | None = None
     ) -> None:
-        beta = geometric_beta(*self.temperatures, step.cooled)
+        beta = geometric_beta(*self.temperatures, step.cooled) / MELTING ** max(
+            1 - step.cooled / MELTED_UNTIL, 0
+        )
         anneal_placement(self.layers, state, side, record, beta, step.until)
 
     def current(self, state: Placement) -> tuple[float, Array]:

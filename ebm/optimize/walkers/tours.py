@@ -11,7 +11,7 @@ from ebm.optimize.walkers import side as constraints
 from ebm.optimize.walkers.record import DRAWS, WORK, WalkRecord, accepts, below, keep, should_keep, signed
 from ebm.optimize.walkers.repairs import NONE
 from ebm.optimize.walkers.side import Side, SideWalker
-from ebm.optimize.walkers.temperatures import placeholder_size
+from ebm.optimize.walkers.temperatures import PLACEHOLDER_RATIO
 from ebm.optimize.walkers.walker import CoolingStep, geometric_beta
 from ebm.problems.tours import N_NEAREST, RoundTrip
 from ebm.runtime.checks import Array
@@ -231,9 +231,12 @@ class TourWalker(SideWalker[Trip]):
         self.pinned_place = int(is_pinned.argmax())
         self.pinned_city = values[self.pinned_place] if is_pinned.any() else 0
         near = np.take_along_axis(problem.distances, problem.nearest[:, :8], axis=1)
-        extra = near - near[:, :1]
-        # The few cities whose nearest lie far off must not set the scale, nor may absent roads.
-        spread = np.where(extra < placeholder_size(extra[extra > 0]), extra, 0.0).max(axis=1)
+        # A distance that is among a city's nearest, and yet about its greatest, stands for an absent road.
+        greatest = problem.distances.max(axis=1, keepdims=True)
+        is_real = (near < greatest) & (
+            near <= np.maximum(greatest / 2, PLACEHOLDER_RATIO * np.abs(near[:, :1]))
+        )
+        spread = np.where(is_real, near - near[:, :1], 0.0).max(axis=1)
         usual = spread[spread > 0] if spread.any() else np.array([np.ptp(problem.distances) or 1.0])
         self.temperatures = HOT * usual.mean(), COLD * np.quantile(usual, 0.3)
 
