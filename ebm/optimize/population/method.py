@@ -28,6 +28,8 @@ MERGES_WELL = 1.5
 LONGEST = 40
 """In sweeps per spin. Past this, fresh starts gain more than slower cooling."""
 STEP_SECONDS, REMOTE_STEP_SECONDS = 0.03, 0.3
+MEASURING_SHARE = 0.4
+"""Of the time that is left, at most, to measure the temperatures."""
 REMEMBERED, NEIGHBOUR_ROUNDS = 8, 12
 
 
@@ -94,6 +96,8 @@ class Population(ModelMethod):
         self.slowness = 1.0
         """Measured over estimated time of a sweep."""
         self.sweep_seconds = self.closing_seconds = self.offer_seconds = 0.0
+        if self.core.weight.size:
+            self._prepare()
 
     def run(self) -> bool:
         for values in self.starts:
@@ -106,7 +110,7 @@ class Population(ModelMethod):
             return False
         n_sweeps = min(PILOT_SWEEPS, self.settings.n_sweeps or PILOT_SWEEPS)
         if self.n_turns == 1:
-            self._pilot(n_sweeps)
+            self.merges_well = self._generation(n_sweeps, 0.0) > MERGES_WELL
         merges_well, pressure = self.merges_well, self.settings.pressure
         if pressure is None:
             pressure = GENTLE_PRESSURE if merges_well else PRESSURE
@@ -131,15 +135,18 @@ class Population(ModelMethod):
             return self.settings
         return replace(self.settings, replay=tuple(self.search.decisions))
 
-    def _pilot(self, n_sweeps: int) -> None:
-        self.scaled = ScaledGlass(self.core)
+    def _prepare(self) -> None:
+        """This comes before the first turn, which would otherwise show only how long it takes."""
+        search, self.scaled = self.search, ScaledGlass(self.core)
         # A glass without fields whose weights are alike holds no penalties, and its formula is well tried.
         if self.translation.has_fields or self.scaled.is_uneven:
-            self.scaled.measure(self.rng, self._may_go_on)
+            until = search.watch.seconds + MEASURING_SHARE * search.remaining
+            self.scaled.measure(
+                self.rng, lambda: bool(search.replayable(lambda: search.watch.seconds < until))
+            )
         # A dense glass with weights of one size has no pieces that move by themselves.
         dense = self.scaled.dense
         self.merges = self.settings.merge and (dense is None or dense.matrix.dtype != np.int16)
-        self.merges_well = self._generation(n_sweeps, 0.0) > MERGES_WELL
 
     def _may_go_on(self) -> bool:
         search = self.search
