@@ -129,7 +129,7 @@ class Chains(DeviceChains):
     def take(self, source: Chains, picks: Array | None = None) -> None:
         """Copy in the states of the chains `picks` of another set, or of all its chains."""
         device = self.plan.device
-        if picks is None and source.buffers[4:] == self.buffers[4:]:
+        if picks is None and source.buffers.shape == self.buffers.shape:
             device.overwrite(self.buffers.state, source.buffers.state)
             device.overwrite(self.buffers.sums, source.buffers.sums)
             self.current_side = source.current_side

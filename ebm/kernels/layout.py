@@ -99,6 +99,10 @@ class Buffers(NamedTuple):
     n_rows: int
     lanes: int
 
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.n_chains, self.n_rows, self.lanes
+
 
 class Schedule(NamedTuple):
     """The sweeps of one launch. A step of 0 means that beta does not vary along that axis."""
