@@ -168,8 +168,10 @@ class Search:
         return self._limit - self.watch.seconds
 
     def reaches(self, cost: float) -> bool:
-        # The tolerance forgives the rounding in a sum of fractional coefficients.
-        return math.isfinite(self.best.lowest) and self.best.lowest - 1e-12 * abs(self.best.lowest) <= cost
+        lowest = self.best.lowest
+        # The tolerance forgives the rounding in a sum of fractional coefficients. Whole ones have none.
+        is_exact = abs(lowest) < 2**53 and float(lowest).is_integer() and float(cost).is_integer()
+        return math.isfinite(lowest) and lowest - (0 if is_exact else 1e-12 * abs(lowest)) <= cost
 
     @property
     def is_finished(self) -> bool:

@@ -180,9 +180,11 @@ class Expression:
     __ror__, __rand__ = __or__, __and__
 
     def __bool__(self) -> bool:
-        raise TypeError(
+        # pandas would swallow a TypeError, and take the comparison of a Series for plainly true or false.
+        raise ValueError(
             "An expression has no truth value until the problem is solved; write 'and', 'or' and 'not' "
-            "as &, | and ~, and give a range as two comparisons: [a <= x, x <= b]"
+            "as &, | and ~, give a range as two comparisons: [a <= x, x <= b], and compare a Series "
+            "entry by entry: series.map(lambda x: x != 1)"
         )
 
     def __repr__(self) -> str:

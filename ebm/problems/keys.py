@@ -6,7 +6,7 @@ no terms, which is legal. The two can be told apart only while the keys are bein
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,17 @@ class VariableDict(dict[Hashable, Any]):
         for key in self.keys():
             is_number = type(key) is int or isinstance(key, float | np.integer)
             yield self.watched(key, 0) if is_number else key
+
+    def __eq__(self, other: object) -> Any:
+        """A comparison for each key. That of a plain dict would be one truth value, and no constraint."""
+        return {
+            key: own == (other[key] if isinstance(other, Mapping) else other) for key, own in self.items()
+        }
+
+    def __ne__(self, other: object) -> Any:
+        return {
+            key: own != (other[key] if isinstance(other, Mapping) else other) for key, own in self.items()
+        }
 
     def watched(self, number: Any, n_summed: int) -> Any:
         """A key, if `n_summed` is 0, and else the sum of that many keys."""

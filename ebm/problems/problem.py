@@ -142,10 +142,11 @@ class Problem:
         statement = self.statement
         if name in self._names:
             statement.begin_addition()
-            del statement.constraints[
-                len(statement.constraints) - len(self._names) + list(self._names).index(name)
-            ]
-            del self._names[name]
+            n_built = len(statement.constraints) - len(self._names)
+            # A member that was replaced has a place of its own, but goes with its group.
+            for place, own in reversed(list(enumerate(self._names, n_built))):
+                if _belongs_to(own, name):
+                    del statement.constraints[place], self._names[own]
             return
         rows = Constraints.join(statement.constraints)
         if not _is_named(rows, name).any():
@@ -269,9 +270,12 @@ def _options(name: Hashable, options: int | Iterable[Hashable]) -> Sequence[Hash
 
 
 def _is_named(rows: Constraints, name: Hashable) -> Array:
-    """Which rows have this name, or one that begins with it."""
-    names = map(rows.name, range(rows.count))
-    return np.array([own == name or (isinstance(own, tuple) and own[:1] == (name,)) for own in names], bool)
+    return np.array([_belongs_to(rows.name(row), name) for row in range(rows.count)], bool)
+
+
+def _belongs_to(own: Hashable, name: Hashable) -> bool:
+    """Whether a constraint has this name, or one that begins with it."""
+    return own == name or (isinstance(own, tuple) and own[:1] == (name,))
 
 
 def _named(name: Hashable, constraint: Any) -> tuple[list[Hashable], list[Any]]:

@@ -212,3 +212,10 @@ def test_impute_colours_a_triangle():
     model.add_factor(np.where(np.eye(3), np.inf, 0.0), list(nx.cycle_graph(units).edges))
     for fill in ("mode", "mean", "draw"):
         assert sorted(ebm.impute(model, [[NAN] * 3], fill=fill, seed=0)[0]) == [0, 1, 2]
+
+
+def test_a_cell_won_by_one_lucky_chain_goes_back_to_the_plain_run():
+    """With this seed, the pilot from a light mode has one heavy chain in the cell of a fifth of Z."""
+    known = hard_models.cold_glass(np.random.default_rng(567))
+    samples = ebm.sample(known.model, 2048, seed=567)
+    assert samples.states.mean(axis=0) == pytest.approx(known.means, abs=0.15)

@@ -335,3 +335,28 @@ def test_a_problem_travels(travel):
         answer = travel(ebm.minimize(travel(problem), seed=0))
         assert (answer[n], answer.objective) == (5, problem.evaluate(answer).objective)
         assert travel(problem).evaluate(answer.state | {"n": 1}).broken == {"far": 4}
+
+
+def test_a_dict_of_variables_is_compared_by_key_and_a_series_is_refused():
+    problem = ebm.Problem()
+    shade = problem.choice("shade", ["a", "b"], options=["red", "green"])
+    problem.set_objective(sum(own == "red" for own in shade.values()), "maximize")
+    with pytest.raises(ValueError, match="Series"):
+        problem.add_constraint("none red", pd.Series(shade) != "red")
+    problem.add_constraint("none red", shade != "red")
+    assert ebm.minimize(problem, seed=0).objective == 0
+
+
+def test_a_replaced_member_goes_with_its_group():
+    problem = ebm.Problem()
+    x = problem.binary("x", 3)
+    problem.add_constraint("off", x <= 0)
+    problem.add_constraint("some", x.sum() <= 2)
+    problem.replace_constraint(("off", 1), x[1] <= 0)
+    problem.remove_constraint("off")
+    assert list(problem.evaluate({"x": [1, 1, 1]}).broken) == ["some"]
+
+
+def test_a_huge_whole_objective_is_not_called_optimal_too_soon():
+    knapsack = ebm.problems.knapsack([1e13, 3, 4, 5], [1, 3, 4, 5], 6)
+    assert ebm.minimize(knapsack, clamp={3: 0}, seed=0).objective == 1e13 + 4

@@ -156,8 +156,9 @@ class StratifiedAIS:
             while True:
                 self._assign()
                 is_last = not self._lengthen(unconfirmed or self._too_short())
-                if any(stratum.escape_share > NEGLIGIBLE for stratum in self._significant()):
-                    # The longer runs have shown that a mode is not isolated.
+                if any(stratum.escape_share > NEGLIGIBLE for stratum in self.strata()):
+                    # The new runs have shown that a mode is not isolated. A stratum that seems light counts
+                    # too, since it may have won a heavy cell by one lucky chain.
                     self._assign()
                 is_long = all(stratum.is_long for stratum in self._significant())
                 unconfirmed = []

@@ -22,14 +22,22 @@ OPTIONS = {"small_matrix_value": 1e-12, "large_matrix_value": np.inf, "infinite_
 """HiGHS drops small coefficients and refuses large ones, for the sake of its own solvers."""
 LOSS = re.compile(r"\bignor(ed|ing)\b(?! user constraint matrix)", re.IGNORECASE)
 """A warning with this word means that part of the file was left out, unless that is an empty matrix."""
+SUBSCRIPT = re.compile(r"(?<=\w)\[([^\[\]\s]*)\]")
+OPEN, CLOSE = "\N{MATHEMATICAL LEFT WHITE SQUARE BRACKET}", "\N{MATHEMATICAL RIGHT WHITE SQUARE BRACKET}"
+"""Gurobi writes names such as x[0,1], whose brackets HiGHS would take for those of a quadratic term."""
+MAXIMUM = re.compile(r"^(\*\s*SENSE:|OBJSENSE[ \t]+)\s*MAX\w*[ \t]*$", re.IGNORECASE | re.MULTILINE)
+"""Ways to ask for a maximum that HiGHS passes over. The first is PuLP's, and comes before the name."""
 
 
 def parse_lp(text: str) -> tuple[Problem, Sense]:
-    return _problem(_read(text, ".lp"))
+    return _problem(_read(SUBSCRIPT.sub(rf"{OPEN}\1{CLOSE}", text), ".lp"))
 
 
 def parse_mps(text: str) -> tuple[Problem, Sense]:
-    return _problem(_read(text, ".mps"))
+    model = _read(text, ".mps")
+    if MAXIMUM.search(text):
+        model.lp_.sense_ = highspy.ObjSense.kMaximize
+    return _problem(model)
 
 
 def _read(text: str, suffix: str) -> highspy.HighsModel:
@@ -61,10 +69,14 @@ def _error(entry: str) -> ValueError:
     return LineError(int(place[1]), message) if place else ValueError(message)
 
 
+def _with_brackets(names: list[str]) -> list[str]:
+    return [name.replace(OPEN, "[").replace(CLOSE, "]") for name in names]
+
+
 def _problem(model: highspy.HighsModel) -> tuple[Problem, Sense]:
     """The variables keep their names, in the family "x"."""
     lp, hessian = model.lp_, model.hessian_
-    labels, n, m = lp.col_names_, lp.num_col_, lp.num_row_
+    labels, n, m = _with_brackets(lp.col_names_), lp.num_col_, lp.num_row_
     if not n or len(labels) != n:
         raise ValueError("the file has no variables, or no distinct name for each")
     if garbled := [label for label in labels if "\N{REPLACEMENT CHARACTER}" in label]:
@@ -74,7 +86,13 @@ def _problem(model: highspy.HighsModel) -> tuple[Problem, Sense]:
     if highspy.HighsVarType.kSemiInteger in kinds:
         name = labels[kinds.index(highspy.HighsVarType.kSemiInteger)]
         raise ValueError(f"the variable {name!r} is semi-integer; state its gap with a binary variable")
-    # Some writers state the objective's constant by a continuous variable that is fixed at 1.
+    matrix = lp.a_matrix_
+    cells = sp.csc_array((matrix.value_, matrix.index_, matrix.start_), (m, n)).tocsr().tocoo()
+    # Some writers state the objective's constant by a continuous variable that its bounds or a row fix at 1.
+    is_one = (np.array(lp.row_lower_) == 1) & (np.array(lp.row_upper_) == 1)
+    is_fixing = (is_one & (np.bincount(cells.row, minlength=m) == 1))[cells.row] & (cells.data == 1)
+    is_fixed = np.isin(np.arange(n), cells.col[is_fixing]) & (low <= 1) & (high >= 1)
+    low[is_fixed] = high[is_fixed] = 1
     is_whole = (np.array(kinds) == highspy.HighsVarType.kInteger) | ((low == high) & (low == np.floor(low)))
     refuse_continuous([labels[at] for at in np.flatnonzero(~is_whole)])
 
@@ -86,9 +104,7 @@ def _problem(model: highspy.HighsModel) -> tuple[Problem, Sense]:
         objective = Terms.join([objective, products])
     objective = objective.select(objective.weights != 0)
     objective.validate("the objective")
-    matrix = lp.a_matrix_
-    cells = sp.csc_array((matrix.value_, matrix.index_, matrix.start_), (m, n)).tocsr().tocoo()
-    names: Sequence[Hashable] = lp.row_names_ or range(m)
+    names: Sequence[Hashable] = _with_brackets(lp.row_names_) or range(m)
     loads = Terms.products(cells.row, cells.data, cells.col)
     rows = Constraints(loads, m, names.__getitem__, lp.row_lower_, lp.row_upper_)
     sense: Sense = "maximize" if lp.sense_ == highspy.ObjSense.kMaximize else "minimize"

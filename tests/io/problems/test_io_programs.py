@@ -140,3 +140,23 @@ def test_derived_bounds_keep_an_optimum(seed):
 
     wider = box(np.maximum(low, bounds[0] - 8), np.minimum(high, bounds[1] + 8))
     assert least_cost(box(*bounds)) == least_cost(wider)
+
+
+@pytest.mark.parametrize("opening", ["*SENSE:Maximize\nNAME t", "NAME t\nOBJSENSE MAXIMIZE"])
+def test_every_way_to_ask_for_a_maximum_in_mps(opening, tmp_path):
+    body = (
+        "ROWS\n N gain\n L room\nCOLUMNS\n x gain 3 room 2\nRHS\n RHS room 5\nBOUNDS\n UI BND x 4\nENDATA\n"
+    )
+    (path := tmp_path / "small.mps").write_text(f"{opening}\n{body}")
+    assert ebm.minimize(ebm.read(path), seed=0).objective == 6
+
+
+def test_subscripts_in_names_and_a_constant_that_a_row_fixes(tmp_path):
+    (path := tmp_path / "small.lp").write_text(
+        "Maximize\n x[0,1] + 2 x[1,1] + 3 ONE + [ 8 x[0,1] * x[1,1] ] / 2\n"
+        "Subject To\n c[0]: x[0,1] + x[1,1] <= 1\n one: ONE = 1\nBinaries\n x[0,1] x[1,1]\nEnd\n"
+    )
+    problem = ebm.read(path)
+    answer = ebm.minimize(problem, seed=0)
+    assert (answer.objective, answer.state) == (5, {"x[0,1]": 0, "x[1,1]": 1, "ONE": 1})
+    assert list(problem.evaluate(dict.fromkeys(answer.state, 1)).broken) == ["c[0]"]
