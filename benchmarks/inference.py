@@ -33,7 +33,11 @@ def uai(data):
     with (data / "optimise" / "best_known.csv").open() as file:
         known = [row for row in csv.reader(file) if row[1].endswith(".uai")]
     for name, path, _, value, *_ in known:
-        seconds, estimate = timed(lambda path=path: ebm.log_partition(ebm.read(data / "optimise" / path)))
+        file, evidence = data / "optimise" / path, data / "optimise" / f"{path}.evid"
+        clamp = ebm.read(evidence) if evidence.exists() else None
+        seconds, estimate = timed(
+            lambda file=file, clamp=clamp: ebm.log_partition(ebm.read(file), clamp=clamp)
+        )
         error = abs(estimate.value / float(value) - 1)
         yield {"File": name, "Method": estimate.method, "Relative error": error, "Seconds": seconds}
 
