@@ -84,9 +84,8 @@ class _CodeLikelihood:
 
     def unpack(self, vector: Array) -> tuple[Array, Array]:
         fields, bias = np.split(vector, [self.field_scale.size])
-        return fields.reshape(
-            self.field_scale.shape
-        ) * self.field_scale * self.is_present, bias * self.bias_scale
+        fields = fields.reshape(self.field_scale.shape) * self.field_scale * self.is_present
+        return fields, bias * self.bias_scale
 
     def least_squares(self) -> Array:
         """Parameters that give each code its cluster's fields, and all codes the same weight."""

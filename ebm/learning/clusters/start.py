@@ -19,7 +19,7 @@ from ebm.learning.start import LEAST_VARIANCE, Frame, learned_couplings, matchin
 from ebm.runtime.checks import Array
 
 BIT_COST = 0.002
-"""As a share of the number of visible units, in nats: what a hidden unit might gain in other work."""
+"""In nats for each visible unit: what one of many hidden units might gain in other work."""
 UNTRAINED_WEIGHT = 0.1
 """Weights below this are only a random start."""
 LEAST_LINKED = 0.5
@@ -52,25 +52,28 @@ def give_modes(
     visible, centres = clusters.layer, clusters.centres
     noise = float(clusters.variance @ frame.gain[visible.columns] ** 2) / len(clusters.labels)
     scaled = (centres - frame.centre[visible.columns]) * frame.gain[visible.columns]
-    # No code at all is the best one where many close clusters leave the others with stray modes.
-    no_code = np.zeros((len(centres), 0))
-    codes = factorial_code(scaled, clusters.shares, units.size, noise), tree_code(scaled, units.size), no_code
+    codes = factorial_code(scaled, clusters.shares, units.size, noise), tree_code(scaled, units.size)
 
     links = np.zeros((max(code.shape[1] for code in codes), model.n_features))
     for own, unit in zip(links, units, strict=False):
         for part in learned_couplings(model):
             own += part.spread(np.ones(part.parameters.shape), 1.0 * (np.arange(own.size) == unit))
 
-    trials, before = [], model.parameter_arrays
-    for code in codes:
+    def attempt(code: Array) -> tuple[float, Array, Machine]:
         variance = _unexplained_variance(clusters, code)
-        machine = closest_machine(
-            _mixture(clusters, variance, frame), code, links[: code.shape[1], visible.columns], rng
-        )
-        score = machine.log_likelihood - _own_energy(clusters) - BIT_COST * visible.units.size * code.shape[1]
-        trials.append((score, variance, machine))
-    _, variance, machine = max(trials, key=lambda trial: trial[0])
-    if not machine.hidden_bias.size:
+        mixture = _mixture(clusters, variance, frame)
+        machine = closest_machine(mixture, code, links[: code.shape[1], visible.columns], rng)
+        return machine.log_likelihood - _own_energy(clusters), variance, machine
+
+    def merit(trial: tuple[float, Array, Machine]) -> float:
+        # A unit is worth more for other work the fewer are left.
+        share_left = 1 - trial[2].hidden_bias.size / (units.size + 1)
+        return trial[0] + BIT_COST * visible.units.size * units.size * float(np.log(share_left))
+
+    before = model.parameter_arrays
+    log_likelihood, variance, machine = max(map(attempt, codes), key=merit)
+    # Many close clusters can leave stray modes, which make the start worse than independent units.
+    if log_likelihood < attempt(np.zeros((len(centres), 0)))[0]:
         model.parameter_arrays = before
         return
     _set_variances(clusters, variance)
