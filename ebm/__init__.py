@@ -3,4 +3,7 @@
 import lazy_loader
 
 # The public names are listed in __init__.pyi. Each is imported on first use, so that start-up is quick.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, _, __all__ = lazy_loader.attach_stub(__name__, __file__)
+# It needs dimod, which is optional, so `from ebm import *` must not load it.
+__all__.remove("ocean")
+__dir__ = __all__.copy

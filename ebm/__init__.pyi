@@ -1,4 +1,5 @@
 from . import applications, plot, problems, testing
+from . import ocean as ocean
 from .graph.factors import Factor, FactorError
 from .graph.model import Model
 from .graph.terms import Edges, Term

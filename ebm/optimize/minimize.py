@@ -15,7 +15,7 @@ from ebm.optimize.alternatives import ModelAlternatives, ProblemAlternatives
 from ebm.optimize.annealing.method import Annealing
 from ebm.optimize.construction.method import Construction
 from ebm.optimize.exact.parts import ExactParts
-from ebm.optimize.exact.whole import Exact
+from ebm.optimize.exact.whole import ExactWhole
 from ebm.optimize.hints import hinted_values
 from ebm.optimize.population.method import Population, PopulationSearch
 from ebm.optimize.recognition.method import Recognition
@@ -34,7 +34,7 @@ from ebm.samplers.protocol import Sampler
 
 METHODS: tuple[type[SearchMethod], ...] = (
     Construction,
-    Exact,
+    ExactWhole,
     Recognition,
     ExactParts,
     Tabu,
@@ -155,6 +155,6 @@ def _complete(search: Search, hint: Any) -> Array:
     seconds = None if search.time_limit is None else HINT_SHARE * search.time_limit
     inner = Search(ModelTask(task.model, clamp, None), search.device, search.seed, seconds)
     # The exact method would refuse a hint that the model forbids, which is still a place to start from.
-    inner.run([method for method in _choose_methods(inner) if method is not Exact], progress=False)
+    inner.run([method for method in _choose_methods(inner) if method is not ExactWhole], progress=False)
     assert isinstance(inner.task, ModelTask)
     return inner.best.states[0] + inner.task.origin

@@ -21,7 +21,8 @@ QUADRATIC_SHARE, QUADRATIC_SECONDS = 0.05, 0.02
 """The same where the other methods are quick and seldom miss the answer that it would prove."""
 
 
-class Exact(SearchMethod):
+class ExactWhole(SearchMethod):
+    name = "exact"
     is_preliminary = is_replayable = True
 
     @staticmethod

@@ -27,7 +27,7 @@ MOVE_WORK, CELLS_PER_WORK = 4, 8
 QUENCH_SWEEPS = 30
 
 
-class Layers(NamedTuple):
+class CostMatrices(NamedTuple):
     """A facility m at location k costs ``flows[layer, j, m] * distances[layer, p[j], k]``, summed."""
 
     flows: Array
@@ -46,7 +46,7 @@ class Placement(NamedTuple):
 
 
 @inline
-def _swap(layers: Layers, state: Placement, i: int, j: int) -> int:
+def _swap(layers: CostMatrices, state: Placement, i: int, j: int) -> int:
     locations, shifts, n = state.locations, state.scratch, state.locations.size
     old, new, n_rows = locations[i], locations[j], 0
     for layer in range(len(layers.flows)):
@@ -67,7 +67,7 @@ def _swap(layers: Layers, state: Placement, i: int, j: int) -> int:
 
 @kernel
 def anneal_placement(
-    layers: Layers, state: Placement, side: Side | None, record: WalkRecord, beta: float, until: int
+    layers: CostMatrices, state: Placement, side: Side | None, record: WalkRecord, beta: float, until: int
 ) -> None:
     locations, fields, free = state.locations, state.fields, layers.free
     key, work, draw = record.key, record.clock[WORK], record.clock[DRAWS]
@@ -104,7 +104,7 @@ class PlacementWalker(SideWalker[Placement]):
         else:
             flows, distances = [a, a.T], [b, b.T]
         free = np.flatnonzero(~is_pinned)
-        self.layers = Layers(*map(np.ascontiguousarray, (flows, distances, a + a.T, b + b.T, free)))
+        self.layers = CostMatrices(*map(np.ascontiguousarray, (flows, distances, a + a.T, b + b.T, free)))
         self.sweep_work = MOVE_WORK * free.size**2
         rises = self._rises_at_minimum(values)
         # The facilities that are held most firmly must be loosened too, however light the others are.
