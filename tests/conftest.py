@@ -1,4 +1,5 @@
 import functools
+import signal
 
 import pytest
 import simulator
@@ -7,6 +8,9 @@ from hypothesis import settings
 from ebm.kernels.backends import open_device
 
 collect_ignore = ["fuzz.py"]
+
+# A shell starts background jobs with Ctrl-C ignored, and the tests that press it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
