@@ -154,7 +154,7 @@ def test_a_run_that_began_without_jumps_resumes_without_them(tmp_path):
 def test_calibration_restores_the_shares():
     table, rbm = Table(60), ebm.RBM(60, 6)
     ebm.fit(rbm, table.rows, epochs=1, learning_rate=0, seed=0)
-    rbm.hidden_bias[:3] += [-6, 4, 2]
+    rbm.hidden_bias[:3] += [-6, 4, 3]
     assert np.abs(table.judge(rbm)[1] - table.shares).max() > 0.3
     calibrate(rbm, clusters_of(table.rows), 1000, seed=0)
     table.assert_learned_by(rbm)
