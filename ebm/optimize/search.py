@@ -306,6 +306,10 @@ class ModelMethod(SearchMethod):
         if not len(states):
             return
         energies = self.model.energy(states)
+        lowest = int(energies.argmin())
+        if len(states) > 1 and energies[lowest] < self.best.lowest:
+            # A batch rounds in another way, and the result should equal `model.energy(state)` to the bit.
+            energies[lowest] = self.model.energy(states[lowest])
         self.best.add(energies, states)
         is_kept = energies <= max(self.best.threshold, energies.min())
         self.search.offer(*self.search.task.from_units(states[is_kept], energies[is_kept]))
