@@ -56,6 +56,8 @@ class Clusters(NamedTuple):
         return self.variance + self.shares @ (self.centres - self.mean) ** 2
 
 
+# BLAS sometimes raises the invalid flag in a small float32 product of finite numbers.
+@np.errstate(invalid="ignore")
 def find_clusters(model: Model, data: Dataset, is_free: Array | None = None) -> Clusters | None:
     """Those of ``data.sample``, in the visible groups whose units all are free, as by default they are.
 

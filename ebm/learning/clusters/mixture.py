@@ -42,6 +42,7 @@ class Machine(NamedTuple):
     """Of the mixture with its codes, but for the visible units' own energies."""
 
 
+@np.errstate(invalid="ignore")  # for the reason given at `find_clusters`
 def closest_machine(mixture: Mixture, code: Array, links: Array, rng: np.random.Generator) -> Machine:
     """Maximise the likelihood by L-BFGS, at temperatures that fall to 1, looking for stray modes between.
 
